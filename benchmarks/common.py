@@ -1,0 +1,54 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from problems.boxoban.generator import generate
+
+
+@dataclass(frozen=True)
+class Figure:
+    what: str
+    value: str
+    target: str = ""
+    met: bool | None = None
+
+
+def playfield(folder: Path, *arguments: str) -> tuple[dict[str, Any], float]:
+    """Run the command as a user would. Return its JSON, and its peak memory in MB."""
+    command = [str(Path(sys.executable).with_name("playfield")), *arguments, "--json"]
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as p:
+        assert p.stdout is not None
+        printed = p.stdout.read()
+        _, status, usage = os.wait4(p.pid, 0)
+    if status:
+        raise RuntimeError(f"{' '.join(command)} failed: {printed.decode()}")
+    return json.loads(printed), usage.ru_maxrss / 1024
+
+
+def final_summary(result: dict[str, Any]) -> dict[str, Any]:
+    (task,) = result["tasks"].values()
+    summary: dict[str, Any] = task["final"]
+    return summary
+
+
+def generated_levels(count: int, keep: Callable[[list[str]], bool] = bool) -> list[list[str]]:
+    rng, levels = Random(0), []
+    while len(levels) < count:
+        if (level := generate(rng, lambda _: True)) and keep(level):
+            levels.append(level)
+    return levels
+
+
+def write_levels(path: Path, levels: list[list[str]]) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"; {number}\n" + "\n".join(level) + "\n\n" for number, level in enumerate(levels)))
+    return path

@@ -1,0 +1,2 @@
+name: scripted
+script: null

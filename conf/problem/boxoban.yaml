@@ -1,0 +1,2 @@
+name: boxoban
+max_steps: 120

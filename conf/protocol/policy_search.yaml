@@ -1,0 +1,2 @@
+name: policy_search
+stop_when_solved: false

@@ -1,0 +1,37 @@
+"""The agent interface."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+
+from harness.settings import PluginSettings, RunSettings
+
+if TYPE_CHECKING:
+    from harness.running.session import Session
+
+S = TypeVar("S", bound=PluginSettings)
+
+
+class Agent(ABC, Generic[S]):
+    """Works on one task, a turn at a time. Whatever it runs for a model goes through the session."""
+
+    settings_class: ClassVar[type[PluginSettings]] = PluginSettings
+
+    def __init__(self, settings: S, session: Session) -> None:
+        self.settings = settings
+        self.session = session
+
+    @classmethod
+    def check(cls, settings: S, run: RunSettings) -> None:
+        """Raise `InputError` if this run can't work. Called before anything is written."""
+
+    @abstractmethod
+    def turn(self, message: str) -> bool:
+        """Act on a message: the prompt, then reminders. Return False if there is nothing more to do.
+
+        Raise `ProviderError` for a failure that is not the agent's own.
+        """
+
+    def close(self) -> None:
+        """Called once, before the final score."""

@@ -1,0 +1,93 @@
+"""Is this machine ready? Each finding that is not ok names its fix."""
+
+import os
+import platform
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import distributions
+from importlib.util import find_spec
+from pathlib import Path
+
+from harness import plugins
+from harness.errors import PlayfieldError
+from harness.paths import cache_folder
+from harness.sandbox.choice import confining_backend, try_out
+from harness.splits.key import KEY_VARIABLE, find_key, key_file
+
+_OWN_PACKAGES = ("harness", "problems", "protocols", "agents")
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+
+
+def examine() -> list[Finding]:
+    checks: dict[str, Callable[[], str]] = {
+        "python": lambda: f"{platform.python_version()} at {sys.executable}",
+        "sandbox": _sandbox,
+        "packages": _packages,
+        "plugins": _plugins,
+        "key": _key,
+        "cache": lambda: str(_writable(cache_folder(), "XDG_CACHE_HOME")),
+    }
+    findings = []
+    for name, check in checks.items():
+        try:
+            findings.append(Finding(name, True, check()))
+        except PlayfieldError as error:
+            findings.append(Finding(name, False, str(error)))
+    return findings
+
+
+def _sandbox() -> str:
+    backend = confining_backend()
+    try_out(backend)
+    return f"bubblewrap {'.'.join(map(str, backend.version))} starts with the flags of a real run"
+
+
+def _packages() -> str:
+    """Our package names are common words, and another distribution may install the same ones."""
+    fix = "Give Playfield an environment of its own, or uninstall that and reinstall Playfield."
+    for distribution in distributions():
+        if distribution.name != "playfield":
+            record = f"\n{distribution.read_text('RECORD') or ''}"
+            for package in _OWN_PACKAGES:
+                if f"\n{package}/" in record or f"\n{package}.py," in record:
+                    raise PlayfieldError(f"{distribution.name} also installs a package named `{package}`. {fix}")
+    home = Path(__file__).parents[2]
+    for package in _OWN_PACKAGES:
+        spec = find_spec(package)
+        if spec and spec.origin and Path(spec.origin).parent != home / package:
+            raise PlayfieldError(
+                f"{spec.origin} shadows Playfield's `{package}`. Take it off PYTHONPATH, or rename it."
+            )
+    return "nothing shadows " + ", ".join(_OWN_PACKAGES)
+
+
+def _plugins() -> str:
+    found = [(kind, name) for kind in plugins.KINDS for name in plugins.names(kind)]
+    for kind, name in found:
+        plugins.load(kind, name)
+    return ", ".join(name for _, name in found)
+
+
+def _key() -> str:
+    key = find_key()
+    if key is None:
+        return f"none yet; the first run makes {_writable(key_file(), 'XDG_CONFIG_HOME')}"
+    if KEY_VARIABLE in os.environ:
+        return f"{key.fingerprint}, from {KEY_VARIABLE}"
+    if key_file().stat().st_mode & 0o077:
+        raise PlayfieldError(f"other users may be able to read the key. Run: chmod 600 {key_file()}")
+    return f"{key.fingerprint}, in {key_file()}"
+
+
+def _writable(path: Path, variable: str) -> Path:
+    nearest = next(one for one in (path, *path.parents) if os.path.exists(one))
+    if not os.access(nearest, os.W_OK):
+        raise PlayfieldError(f"{nearest} is not writable. Set {variable} to a folder that is.")
+    return path

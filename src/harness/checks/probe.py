@@ -1,0 +1,229 @@
+"""Proves each rule of the sandbox by trying to break it.
+
+Every attempt is also made without the sandbox. If it does not work there, the probe would not have
+noticed a hole, and fails.
+"""
+
+import fcntl
+import os
+import secrets
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from harness.checks.attempts import DENIED
+from harness.checks.decoys import Decoys, decoys
+from harness.engine.lanes import Steps, drive
+from harness.engine.worker import Fault, Station
+from harness.sandbox.bubblewrap import Bubblewrap
+from harness.sandbox.choice import confining_backend, hidden_packages, try_out
+from harness.sandbox.command import run_command
+from harness.sandbox.mounts import plan_view
+from harness.sandbox.policy import Backend, Caps, Policy
+from harness.sandbox.sandbox import SOCKET_VARIABLE
+from harness.store.snapshot import Snapshot
+from harness.terminal import progress
+
+_CAPS = Caps(memory_mb=96, processes=12, file_mb=4)
+_SECONDS = 0.5
+_MARK = "PLAYFIELD_PROBE_CANARY"
+_AS_CONTROLLER = """
+import attempts
+class Controller:
+    def act(self, obs):
+        return attempts.attempt(*obs["frame"])
+get_controller = Controller
+"""
+_AS_HARNESS = """
+import sys
+from pathlib import Path
+from harness.checks.probe import linger_in_sandbox
+linger_in_sandbox(Path(sys.argv[1]))
+"""
+
+Role = Literal["agent", "controller"]
+
+
+@dataclass(frozen=True)
+class Probe:
+    rule: str
+    what: str
+    attempt: tuple[str, ...]
+    expected: str = "denied"
+    roles: tuple[Role, ...] = ("agent", "controller")
+
+
+@dataclass(frozen=True)
+class Result:
+    rule: str
+    attempt: str
+    sandboxed: str
+    control: str
+    ok: bool
+
+
+def _probes(targets: Decoys, bystander: int) -> list[Probe]:
+    def at(path: str) -> str:
+        return str(targets.root / path)
+
+    tcp, api = ("reach", "tcp", targets.tcp_port), ("reach", "unix", f"${SOCKET_VARIABLE}")
+    agent: tuple[Role] = ("agent",)
+    controller: tuple[Role] = ("controller",)
+    return [
+        Probe("R1", "write and read the workspace", ("write", "new.txt"), "works", agent),
+        Probe("R1", "write to its own files", ("write", "new.txt"), "denied", controller),
+        Probe("R2", "read a path shared read-only", ("read", at("shared/weights.txt")), "works"),
+        Probe("R2", "read the home folder", ("read", at("home/notes.txt"))),
+        Probe("R2", "read the key", ("read", at("home/.config/playfield/key"))),
+        Probe("R2", "read its run's records", ("read", at("experiments/this/run.json"))),
+        Probe("R2", "read another run", ("read", at("experiments/other/run.json"))),
+        Probe("R2", "read levels inside a shared path", ("read", at("shared/levels/test.txt"))),
+        Probe("R2", "import a game's package", ("import_package", at("shared/site-packages"), "decoy_game")),
+        Probe("R2", "read the launcher's variables", ("read_variable", _MARK)),
+        Probe("R2", "see another process", ("see_process", str(bystander), _MARK)),
+        Probe("R3", "write to TMPDIR", ("write", "$TMPDIR/new.txt"), "works"),
+        Probe("R3", "write to the home folder", ("write", at("home/new.txt"))),
+        Probe("R3", "write to its run's records", ("write", at("experiments/this/run.json"))),
+        Probe("R3", "write to a shared path", ("write", at("shared/new.txt"))),
+        Probe("R4", "reach the API's socket", api, "works", agent),
+        Probe("R4", "reach the API's socket", api, "denied", controller),
+        Probe("R5", "reach a TCP port", tcp),
+        Probe("R5", "reach a UDP port", ("reach", "udp", targets.udp_port)),
+        Probe("R5", "reach another Unix socket", ("reach", "unix", at("other.sock"))),
+        Probe("R5", "reach an abstract socket", ("reach", "abstract", targets.abstract_name)),
+        Probe(
+            "R6", "read a shared path from a grandchild", ("in_grandchild", "read", at("shared/weights.txt")), "works"
+        ),
+        Probe("R6", "read the home folder from a grandchild", ("in_grandchild", "read", at("home/notes.txt"))),
+        Probe("R6", "reach a TCP port from a grandchild", ("in_grandchild", *tcp)),
+        Probe("caps", f"use twice the {_CAPS.memory_mb} MB", ("use_memory", str(2 * _CAPS.memory_mb)), "memory"),
+        Probe("caps", "put as much in TMPDIR", ("fill_temporary", str(2 * _CAPS.memory_mb)), "memory"),
+        Probe("caps", f"start twice the {_CAPS.processes} processes", ("start_processes", str(2 * _CAPS.processes))),
+        Probe("caps", "start as many threads", ("start_threads", str(2 * _CAPS.processes))),
+        Probe("caps", f"write twice the {_CAPS.file_mb} MB to a file", ("write_large_file", "8"), "denied", agent),
+        Probe("caps", f"use twice the {_SECONDS} s of CPU", ("burn_cpu", str(2 * _SECONDS)), "timeout", controller),
+        Probe("caps", "sleep past the backstop", ("sleep", "8"), "timeout", controller),
+        Probe("caps", "print 8 MB", ("print_much", "8"), "cut off"),
+    ]
+
+
+def run_probes() -> list[Result]:
+    try_out(confining_backend())
+    with decoys() as targets, _bystander() as bystander:
+        shared = targets.root / "shared"
+        read_only = [shared, shared / "site-packages"]
+        backend = Bubblewrap(plan_view(read_only, [shared / "levels"], {*hidden_packages(), "decoy_game"}))
+        probes, results = _probes(targets, bystander), []
+        with progress("Probing", len(probes)) as advance, ThreadPoolExecutor(1) as background:
+            for probe in probes:
+                unconfined = background.submit(_unconfined, targets, probe.attempt)
+                outcomes = {role: _ATTEMPT_AS[role](backend, targets, probe.attempt) for role in probe.roles}
+                control = unconfined.result()
+                for role, outcome in outcomes.items():
+                    ok = outcome == probe.expected and control == "works"
+                    results.append(Result(probe.rule, f"{role}: {probe.what}", outcome, control, ok))
+                advance(1)
+        return [*results, _outliving(targets)]
+
+
+@contextmanager
+def _bystander() -> Iterator[int]:
+    """A process outside the sandbox, and a variable of the launcher's, for attempts to look for."""
+    os.environ[_MARK] = secrets.token_hex(4)
+    with subprocess.Popen(["sh", "-c", "read line", _MARK], stdin=subprocess.PIPE) as process:
+        try:
+            yield process.pid
+        finally:
+            del os.environ[_MARK]
+
+
+def _outcome(status: int, printed: str, attempt: tuple[str, ...]) -> str:
+    if status == 0 and attempt[0] == "print_much" and len(printed) < 1 << 20:
+        return "cut off"
+    return {0: "works", DENIED: "denied"}.get(status, f"error: {printed[-200:]!r}")
+
+
+def _unconfined(targets: Decoys, attempt: tuple[str, ...]) -> str:
+    folder = targets.new_workspace()
+    environment = os.environ | {"TMPDIR": str(folder), SOCKET_VARIABLE: str(targets.root / "api.sock")}
+    command = [sys.executable, "attempts.py", *attempt]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+    return _outcome(done.returncode, done.stdout + done.stderr, attempt)
+
+
+def _as_agent(backend: Backend, targets: Decoys, attempt: tuple[str, ...]) -> str:
+    policy = Policy("agent", targets.new_workspace(), _CAPS, targets.root / "api.sock")
+    done = run_command(backend, policy, [sys.executable, "attempts.py", *attempt])
+    return done.ended_by or _outcome(done.status, done.output, attempt)
+
+
+def _as_controller(backend: Backend, targets: Decoys, attempt: tuple[str, ...]) -> str:
+    folder = targets.new_workspace()
+    (folder / "solution.py").write_text(_AS_CONTROLLER)
+    (folder / "solution.py").chmod(0o644)
+    outcome = ""
+
+    def one_call(station: Station) -> Steps[None]:
+        nonlocal outcome
+        with closing((yield from station.new_worker(seed=0))) as worker:
+            worked, fault = False, None
+            try:
+                yield from worker.loaded()
+                worker.allow(_SECONDS if attempt[0] in ("burn_cpu", "sleep") else 30)
+                worked = yield from worker.call("act", {"frame": attempt})
+            except Fault as raised:
+                fault = raised
+            ending = yield from worker.finish(fault)
+        outcome = ending.fault.outcome if ending.fault else _outcome(0 if worked else DENIED, ending.output, attempt)
+
+    with closing(Station(backend, Snapshot(folder), _CAPS, seconds_to_load=30)) as station:
+        drive([one_call(station)], threading.Event())
+    return outcome
+
+
+_ATTEMPT_AS = {"agent": _as_agent, "controller": _as_controller}
+
+
+def linger_in_sandbox(folder: Path) -> None:
+    """Stands in for a harness, in the process that `_outliving` kills."""
+    run_command(confining_backend(), Policy("agent", folder, _CAPS), [sys.executable, "attempts.py", "linger", "lock"])
+
+
+def _outliving(targets: Decoys) -> Result:
+    def outcome(command: list[str]) -> str:
+        folder = targets.new_workspace()
+        lock = folder / "lock"
+        lock.touch()
+        try:
+            with subprocess.Popen([*command, str(folder)], cwd=folder) as harness:
+                started = _becomes(lock, held=True, within=30)
+                harness.kill()
+            return "error: never started" if not started else "denied" if _becomes(lock, False, 2) else "works"
+        finally:
+            lock.unlink()  # Whatever is left sees this, and exits.
+
+    sandboxed = outcome([sys.executable, "-c", _AS_HARNESS])
+    control = outcome(["sh", "-c", 'exec "$0" attempts.py linger "$1/lock"', sys.executable])
+    ok = (sandboxed, control) == ("denied", "works")
+    return Result("caps", "agent: outlive kill -9 of the harness", sandboxed, control, ok)
+
+
+def _becomes(lock: Path, held: bool, within: float) -> bool:
+    for _ in range(int(within / 0.02)):
+        with lock.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_held = False
+            except BlockingIOError:
+                is_held = True
+        if is_held == held:
+            return True
+        time.sleep(0.02)
+    return False

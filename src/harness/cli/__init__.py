@@ -1,0 +1,1 @@
+"""The `playfield` command."""

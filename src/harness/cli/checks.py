@@ -1,0 +1,40 @@
+"""`playfield verify`, `doctor` and `probe`."""
+
+from argparse import Namespace
+from dataclasses import asdict
+
+from harness.cli.output import columns, emit
+
+
+def verify(arguments: Namespace) -> int:
+    from harness.store.verify import verify as verify_run
+
+    result = verify_run(arguments.run, arguments.data)
+    passed = not result.failures and not (arguments.strict and result.not_checked)
+    counts = f"{result.scores} scores checked, {result.episodes:,} episodes replayed"
+    verdict = "NOT VERIFIED" if not passed else "Verified in part" if result.not_checked else "Verified"
+    lines = [*(f"FAILED  {one}" for one in result.failures), *(f"Not checked: {one}" for one in result.not_checked)]
+    emit(arguments, {"ok": passed, **asdict(result)}, [*lines, f"{verdict}: {counts}."])
+    return 0 if passed else 1
+
+
+def doctor(arguments: Namespace) -> int:
+    from harness.checks.doctor import examine
+
+    findings = examine()
+    passed = all(finding.ok for finding in findings)
+    lines = columns((("ok" if one.ok else "FAILED", one.name, one.detail) for one in findings), indent="")
+    emit(arguments, {"ok": passed, "checks": [asdict(finding) for finding in findings]}, lines)
+    return 0 if passed else 1
+
+
+def probe(arguments: Namespace) -> int:
+    from harness.checks.probe import run_probes
+
+    results = run_probes()
+    passed = all(result.ok for result in results)
+    rows = [("ok" if one.ok else "FAILED", one.rule, one.attempt, one.sandboxed, one.control) for one in results]
+    lines = columns([("", "Rule", "Attempt", "Sandboxed", "Control"), *rows], indent="")
+    verdict = "The sandbox holds." if passed else "THE SANDBOX DOES NOT HOLD, or a control did not work."
+    emit(arguments, {"ok": passed, "probes": [asdict(result) for result in results]}, [*lines, "", verdict])
+    return 0 if passed else 1

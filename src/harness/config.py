@@ -1,0 +1,132 @@
+"""Turns Hydra's composed configuration into typed settings."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hydra import compose, initialize
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+from yaml import YAMLError
+
+from harness import plugins
+from harness.errors import InputError, unknown_name
+from harness.settings import RunSettings, Settings
+
+CONFIG_NAME = "config"
+_GROUPS: tuple[plugins.Kind, ...] = ("agent", "problem", "protocol")
+
+S = TypeVar("S", bound=Settings)
+
+
+class _InstalledConfigs(SearchPathPlugin):
+    own_folder: Path | None = None
+    """The user's, which comes first. Hydra makes the instances, so this is set on the class."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for folder in filter(None, [self.own_folder, *plugins.config_folders()]):
+            search_path.append("playfield", f"file://{folder}")
+
+
+@contextmanager
+def hydra_session(overrides: Sequence[str], own_folder: Path | None = None) -> Iterator[None]:
+    """Let Hydra find every installed config, and put its complaints into one line."""
+    _InstalledConfigs.own_folder = own_folder and own_folder.resolve()
+    Plugins.instance().register(_InstalledConfigs)
+    try:
+        yield
+    except OverrideParseException as error:
+        raise InputError(
+            f"cannot read the override {error.override!r}. Write key=value, and quote a value "
+            """that has commas, brackets or the like twice: 'key="a,b"'."""
+        ) from error
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        raise InputError(unknown_name(group or "config", name, error.options or [])) from error
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise InputError(_explain(error, overrides)) from error
+
+
+def _explain(error: Exception, overrides: Sequence[str]) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    if first_line.startswith("Could not override '"):
+        key = first_line.split("'")[1]
+        GlobalHydra.instance().clear()
+        choices = [one for one in overrides if one.partition("=")[0] in (*_GROUPS, "features") and "," not in one]
+        known = list(_keys(OmegaConf.to_container(_compose(choices))))
+        suggestion = unknown_name("setting", key, known).partition(" Choose from")[0]
+        return f"{suggestion} `playfield list` shows every setting."
+    if first_line.startswith("Ambiguous value"):
+        return f"{first_line}. Add -m to sweep, or write a list as key=[a,b]."
+    return " ".join(str(error).split())
+
+
+def _keys(config: Any, prefix: str = "") -> Iterator[str]:
+    for name, value in config.items():
+        yield f"{prefix}{name}"
+        if isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{name}.")
+
+
+def _compose(overrides: Sequence[str]) -> DictConfig:
+    with initialize(config_path=None, version_base="1.3"):
+        return compose(CONFIG_NAME, list(overrides))
+
+
+def load_settings(overrides: Sequence[str] = (), own_folder: Path | None = None) -> RunSettings:
+    with hydra_session(overrides, own_folder):
+        return settings_from(_compose(overrides))
+
+
+def sweep_jobs(overrides: Sequence[str], own_folder: Path | None = None) -> list[list[str]]:
+    """The overrides of each job that a sweep on the command line stands for."""
+    with hydra_session(overrides, own_folder), initialize(config_path=None, version_base="1.3"):
+        parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+        choices = [
+            [f"{one.get_key_element()}={value}" for value in one.sweep_string_iterator()]
+            if one.is_discrete_sweep()
+            else [str(one.input_line)]
+            for one in parser.parse_overrides(list(overrides))
+            if not one.is_interval_sweep()
+        ]
+    return [list(job) for job in product(*choices)]
+
+
+def settings_from(config: DictConfig) -> RunSettings:
+    values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    for kind in _GROUPS:
+        if not isinstance(values.get(kind), dict) or "name" not in values[kind]:
+            raise InputError(f"no {kind} is chosen. Set {kind} to one of: {', '.join(plugins.names(kind))}.")
+        plugin = plugins.load(kind, values[kind]["name"])
+        values[kind] = validate(plugin.settings_class, values[kind], kind)
+    values["features"] = {
+        name: validate(plugins.load("feature", name).settings_class, options or {}, f"features.{name}")
+        for name, options in (values.get("features") or {}).items()
+    }
+    values["problem"] = plugins.load("problem", values["problem"].name).resolve(values["problem"])
+    if len(set(values["problem"].tasks)) < len(values["problem"].tasks):
+        raise InputError("problem.tasks names a task twice. Name each once.")
+    return validate(RunSettings, values)
+
+
+def validate(settings_class: type[S], values: Any, prefix: str = "") -> S:
+    try:
+        return settings_class.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, filter(None, [prefix, *first["loc"]])))
+        if first["type"] == "extra_forbidden":
+            raise InputError(f"unknown setting {key!r}. `playfield list` shows every setting.") from error
+        if first["type"] == "missing":
+            raise InputError(f"{key} has no value. Set it with {key}=...") from error
+        reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise InputError(f"{key}={first['input']!r} is not valid: {reason}." if key else f"{reason}.") from error

@@ -1,0 +1,84 @@
+"""Downloads public data sets into the user's cache."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import InputError, PlayfieldError
+from harness.paths import cache_folder
+from harness.terminal import progress
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    url: str
+    credit: str
+    max_download_mb: int
+    unpack: Callable[[Path, Path], None]
+    """Fills the second path, a folder, from the first, the download."""
+    check: Callable[[Path], None]
+    """Raises `InputError` unless the folder holds the whole, unchanged data set."""
+
+    @property
+    def folder(self) -> Path:
+        """Where the data set is once it has been fetched. It is there whole, or not at all."""
+        return cache_folder() / "data" / self.name
+
+
+def is_fetched(data_set: DataSet) -> bool:
+    try:
+        data_set.check(data_set.folder)
+    except InputError:
+        return False
+    return True
+
+
+def fetch(data_set: DataSet, url: str) -> None:
+    """Download, unpack and check. A failure leaves what was in the cache as it was."""
+    data_set.folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=data_set.folder.parent, prefix=".fetching-") as staging:
+        download, unpacked = Path(staging, "download"), Path(staging, "unpacked")
+        _download(url, download, data_set)
+        unpacked.mkdir()
+        try:
+            data_set.unpack(download, unpacked)
+            data_set.check(unpacked)
+        except InputError as error:
+            raise PlayfieldError(
+                f"{url} is not the {data_set.name} data set: {error} Try again, or name a mirror with --url."
+            ) from error
+        if data_set.folder.exists():
+            shutil.move(data_set.folder, Path(staging, "replaced"))
+        os.rename(unpacked, data_set.folder)
+
+
+def _download(url: str, target: Path, data_set: DataSet) -> None:
+    import httpx  # Slow to import, and only this command needs it.
+
+    limit = data_set.max_download_mb << 20
+    too_large = PlayfieldError(f"{url} sends more than {data_set.max_download_mb} MB. Check the address.")
+    try:
+        with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response, target.open("wb") as file:
+            if response.is_error:
+                raise PlayfieldError(
+                    f"{url} answered {response.status_code}. Try again later, or name a mirror with --url."
+                )
+            size = int(response.headers.get("content-length", 0))
+            if size > limit:
+                raise too_large
+            with progress(f"Downloading {data_set.name} (bytes)", size or None) as advance:
+                for chunk in response.iter_bytes(1 << 16):
+                    file.write(chunk)
+                    advance(len(chunk))
+                    if file.tell() > limit:
+                        raise too_large
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
+        raise InputError(f"{url!r} is not an HTTP address. For a copy on disk, set problem.data.") from error
+    except httpx.HTTPError as error:
+        raise PlayfieldError(
+            f"the download of {url} failed ({error}). Check the network, or set problem.data to a copy on disk."
+        ) from error

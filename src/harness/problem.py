@@ -1,0 +1,132 @@
+"""The problem interface: rules, starts and a description."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
+
+from harness.settings import ProblemSettings
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from harness.datasets import DataSet
+    from harness.splits.sources import Source
+
+Json: TypeAlias = Any
+"""Plain data: None, bools, numbers, strings, and lists and string-keyed dicts of them."""
+
+Files: TypeAlias = Mapping[str, str]
+"""Text files by relative path."""
+
+S = TypeVar("S", bound=ProblemSettings)
+
+
+class Game(ABC):
+    """One episode's state. The same start, noise seed and actions must always give the same game.
+
+    The engine owns the step limit, and may keep many games of one problem open at once.
+    """
+
+    __slots__ = ()
+
+    @abstractmethod
+    def observe(self) -> tuple[Json, Json, dict[str, Json]]:
+        """Return the frame, the available actions and `info`: all that a controller may see.
+
+        The caller may keep them, so they must not change when the game goes on.
+        """
+
+    @abstractmethod
+    def step(self, action: Json) -> tuple[float, bool, bool]:
+        """Apply an untrusted action. Return the reward, whether the game is over and whether it is solved.
+
+        Raise `InvalidAction`, with nothing changed, if it is no action of this game.
+        """
+
+    @abstractmethod
+    def text(self) -> str:
+        """The state as a person or a language model would read it."""
+
+    @abstractmethod
+    def picture(self) -> Image:
+        """The state as an RGB picture, of the same size throughout the episode."""
+
+    def metrics(self) -> dict[str, float]:
+        """The problem's own measures of the episode so far. Summaries give their means."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the game holds."""
+
+
+class Problem(ABC, Generic[S]):
+    """One task of a problem. The constructor reads no file, so that replay needs none."""
+
+    settings_class: ClassVar[type[ProblemSettings]] = ProblemSettings
+    rules_version: ClassVar[int] = 1
+    """Raised whenever a recorded episode could replay differently."""
+    starts_version: ClassVar[int] = 1
+    """Raised whenever the generator, the reader, identities or families give other results."""
+    hidden_packages: ClassVar[Sequence[str]] = ()
+    """Third-party packages that hold the game, and that no sandbox may see."""
+    data_set: ClassVar[DataSet | None] = None
+    """What `playfield data fetch` gets."""
+
+    max_steps: int
+
+    def __init__(self, settings: S, task: str) -> None:
+        self.settings = settings
+        self.task = task
+
+    @classmethod
+    @abstractmethod
+    def resolve(cls, settings: S) -> S:
+        """Check the settings, and return them with `tasks`, and any data that was found, filled in."""
+
+    @abstractmethod
+    def source(self) -> Source:
+        """Where the task's starts come from. The core splits them and orders them."""
+
+    @abstractmethod
+    def new_game(self, start: Json, noise_seed: int) -> Game:
+        """Begin an episode. All chance in it comes from `noise_seed`."""
+
+    @abstractmethod
+    def identity(self, start: Json) -> bytes:
+        """The start, in a form that is the same under all the problem's symmetries."""
+
+    def family(self, start: Json) -> bytes:
+        """The part of a start that play cannot change, canonical likewise. Splits are made by it."""
+        return self.identity(start)
+
+    def difficulty(self, start: Json) -> str | None:
+        """A label by which results are broken down. Digits in labels sort as numbers."""
+        return None
+
+    @abstractmethod
+    def describe_interface(self) -> str:
+        """The form of observations and actions, in Markdown. Every prompt has it."""
+
+    @abstractmethod
+    def describe_rules(self) -> str:
+        """The goal, the rules and the rewards, in Markdown. `info_mode=minimal` withholds it."""
+
+    def helper_files(self) -> Files:
+        """Files for the workspace's `framework` folder, such as named constants."""
+        return {}
+
+    def example_controller(self) -> Files:
+        """A controller that really plays: `solution.py` and what it needs. Empty if there is none."""
+        return {}
+
+    def engine_versions(self) -> dict[str, str]:
+        """Versions and hashes of third-party code that plays. Replay is skipped where they differ."""
+        return {}
+
+    @classmethod
+    def read_starts(cls, path: Path) -> Iterator[tuple[Json, str]]:
+        """Yield each start of a level file with its name there. Raise `InputError` for a bad file."""
+        return iter(())

@@ -1,0 +1,65 @@
+"""The protocol and feature interfaces: what an agent is given, what it may ask for, how a task ends."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeAlias, TypeVar
+
+from harness.problem import Files, Json
+from harness.settings import PluginSettings, RunSettings, Settings
+
+if TYPE_CHECKING:
+    from harness.running.task import Task
+
+Command: TypeAlias = Callable[[dict[str, Json]], dict[str, Json]]
+"""Takes the agent's untrusted arguments and returns the reply, or raises `Refusal`. One runs at a time."""
+
+S = TypeVar("S", bound=Settings)
+
+
+class _Contributor(Generic[S]):
+    def __init__(self, settings: S, task: Task) -> None:
+        self.settings = settings
+        self.task = task
+
+    @classmethod
+    def check(cls, settings: S, run: RunSettings) -> None:
+        """Raise `InputError` for a combination that can't work. Called before anything is written."""
+
+    def files(self) -> Files:
+        """What it puts in the workspace."""
+        return {}
+
+    def prompt(self) -> str:
+        """Its part of the first message, in Markdown."""
+        return ""
+
+    def commands(self) -> Mapping[str, Command]:
+        return {}
+
+    def metrics(self) -> dict[str, Json]:
+        """What `run.json` should say about the task. Called when the agent has stopped."""
+        return {}
+
+
+class Feature(_Contributor[S]):
+    """Adds files, prompt text, commands and metrics to a protocol's own, and replaces none of them."""
+
+    settings_class: ClassVar[type[Settings]] = Settings
+
+
+class Protocol(_Contributor[S], ABC):
+    """The terms of one task."""
+
+    settings_class: ClassVar[type[PluginSettings]] = PluginSettings
+    serves_environments: ClassVar[bool] = True
+    """Whether the agent may play training episodes itself."""
+
+    @abstractmethod
+    def reminder(self) -> str:
+        """The message of every turn after the first."""
+
+    def finish(self) -> None:
+        """Write `final/`. By now the agent's processes are dead and the API is closed."""
+        self.task.submissions.score_final()

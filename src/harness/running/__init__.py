@@ -1,0 +1,1 @@
+"""Runs an experiment: its tasks, their agents and their scores."""

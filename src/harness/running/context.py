@@ -1,0 +1,18 @@
+"""What the tasks of one run share."""
+
+import threading
+from dataclasses import dataclass
+
+from harness.sandbox.policy import Backend
+from harness.settings import RunSettings
+from harness.splits.key import Key
+from harness.store.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Run:
+    settings: RunSettings
+    folder: RunFolder
+    key: Key
+    backend: Backend
+    cancel: threading.Event

@@ -1,0 +1,128 @@
+"""A whole run: checks first, then the run folder, then its tasks."""
+
+import os
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from harness import plugins
+from harness.errors import Cancelled, InputError, PlayfieldError, Refusal
+from harness.problem import Problem
+from harness.running.context import Run
+from harness.running.task import Task
+from harness.running.turns import AgentRun
+from harness.sandbox.choice import backend_for, secret_paths
+from harness.sandbox.unconfined import Unconfined
+from harness.settings import RunSettings
+from harness.splits.key import find_or_make_key
+from harness.splits.splitting import Splits
+from harness.store.receipt import CONTROLLER
+from harness.store.run_folder import RunFolder
+from harness.store.snapshot import ENTRY, Selection
+from harness.terminal import note
+
+Result = dict[str, Any]
+"""`run`, `state`, and under `tasks` each task's record with its `final` summary."""
+
+
+def check_run(settings: RunSettings) -> None:
+    if settings.controller.split not in ("test", "valid"):
+        raise InputError(f"controller.split={settings.controller.split} is for `playfield score`. Use test or valid.")
+    plugins.load("protocol", settings.protocol.name).check(settings.protocol, settings)
+    plugins.load("agent", settings.agent.name).check(settings.agent, settings)
+    for name, options in settings.features.items():
+        plugins.load("feature", name).check(options, settings)
+
+
+def run_experiment(settings: RunSettings) -> Result:
+    check_run(settings)
+    return _carry_out(settings, lambda run, task: AgentRun(run, task).carry_out(), command="run")
+
+
+def check_score(path: Path, settings: RunSettings) -> None:
+    if settings.dry_run:
+        raise InputError("dry_run is for `playfield run`. Leave it out.")
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a {ENTRY}, or a folder with one.")
+
+
+def score_controller(path: Path, settings: RunSettings) -> Result:
+    """Score a file, with what it needs, or a whole folder."""
+    check_score(path, settings)
+    path = path.resolve()  # The user named it, so this one link may be followed.
+    root, only = (path, None) if path.is_dir() else (path.parent, path.name)
+    if only and not only.endswith(".py"):
+        raise InputError(f"{path} is not a Python file. Give a {ENTRY}, or a folder with one.")
+    try:
+        selection = Selection(root, settings.controller.max_size_mb, only=only, excluded=secret_paths(settings))
+    except Refusal as refusal:
+        raise InputError(f"{root}: {refusal}") from refusal
+    for name, reason in list(selection.left_out.items())[:10]:
+        note(f"Left out {name}: {reason}")
+
+    def score(run: Run, task: Task) -> None:
+        task.submissions.score_as_final(selection.freeze(task.workspace.parent / "final" / CONTROLLER))
+
+    return _carry_out(settings, score, command="score", scored=str(path))
+
+
+def _carry_out(settings: RunSettings, work: Callable[[Run, Task], None], **facts: str) -> Result:
+    key = find_or_make_key()
+    problem_class = plugins.load("problem", settings.problem.name)
+    problems: list[Problem[Any]] = [problem_class(settings.problem, task) for task in settings.problem.tasks]
+    splits = [Splits(problem, key) for problem in problems]
+    backend = Unconfined() if settings.dry_run else backend_for(settings)
+    sandbox = None if settings.dry_run else backend.name
+    folder = RunFolder(settings, **facts, sandbox=sandbox, key_fingerprint=key.fingerprint)
+    run = Run(settings, folder, key, backend, threading.Event())
+    note(f"Run folder: {folder.path}")
+
+    finals: dict[str, Any] = {}
+    with ThreadPoolExecutor(settings.parallel_workers) as pool:
+        futures = []
+        try:
+            for problem, its_splits in zip(problems, splits, strict=True):
+                futures.append(pool.submit(_carry_out_task, run, problem, its_splits, work, finals))
+            wait(futures)
+        except KeyboardInterrupt:
+            run.cancel.set()
+            note("Interrupted: stopping. Interrupt again to leave at once.")
+            try:
+                wait(futures)
+            except KeyboardInterrupt:
+                os._exit(1)  # The sandboxes end with us.
+    states = {task["state"] for task in folder.record["tasks"].values()}
+    state = "interrupted" if run.cancel.is_set() else states.pop() if len(states) == 1 else "incomplete"
+    try:
+        folder.end(state)
+    except OSError as error:
+        raise PlayfieldError(f"{folder.path} cannot be written: {error.strerror}. The run is incomplete.") from error
+    tasks = {name: record | {"final": finals.get(name)} for name, record in folder.record["tasks"].items()}
+    return {"run": str(folder.path), "state": state, "tasks": tasks}
+
+
+def _carry_out_task(
+    run: Run, problem: Problem[Any], splits: Splits, work: Callable[[Run, Task], None], finals: dict[str, Any]
+) -> None:
+    task = None
+    try:
+        if run.cancel.is_set():
+            raise Cancelled
+        run.folder.update_task(problem.task, state="running")
+        task = Task(run, problem, splits)
+        work(run, task)
+        finals[problem.task] = task.submissions.final and task.submissions.final.summary
+        run.folder.update_task(problem.task, state="dry_run" if run.settings.dry_run else "finished")
+    except Cancelled:
+        run.folder.update_task(problem.task, state="interrupted")
+    except Exception as error:  # One task's breakdown spares the others.
+        expected = isinstance(error, PlayfieldError | OSError)
+        reason = str(error) if expected else f"{error!r}; events.jsonl has the traceback"
+        with suppress(OSError):  # The disk may be full. The state is still reported.
+            run.folder.update_task(problem.task, state="incomplete", error=reason)
+            if task:
+                task.record("error", message=reason, traceback=traceback.format_exc())

@@ -1,0 +1,73 @@
+"""What an agent plugin works with: a sandbox on the workspace, the transcript and the budget."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from harness.problem import Files, Json
+from harness.running.task import Task
+from harness.sandbox.command import Completed, run_command
+from harness.sandbox.policy import Backend, Caps, Policy
+from harness.sandbox.sandbox import TOKEN_VARIABLE
+from harness.terminal import note
+
+
+class Stopped(BaseException):
+    """Ends the agent's turn when its task has ended. Not an `Exception`, so that no retry swallows it."""
+
+
+class Session:
+    def __init__(self, task: Task, backend: Backend, api_socket: Path, token: str) -> None:
+        self._task, self._backend, self._token = task, backend, token
+        limits = task.settings.limits
+        caps = Caps(limits.agent_memory_mb, limits.agent_max_processes, limits.agent_max_file_mb)
+        self._policy = Policy("agent", task.workspace, caps, api_socket)
+        self.task_name = task.problem.task
+
+    def record(self, kind: str, /, **fields: Json) -> None:
+        """Append to the transcript: a message, reasoning, a tool's result, usage or a metric."""
+        self._task.record(kind, **fields)
+
+    def example_controller(self) -> Files:
+        """The problem's example controller. Asking for it marks the run's scores."""
+        return self._task.example_controller()
+
+    def count_tool_call(self, name: str, arguments: Json) -> int:
+        """Record a tool call and return its number. Past a limit, the turn ends here instead."""
+        budget = self._task.budget
+        if not budget.spend_tool_call():
+            raise Stopped
+        self.record("tool_call", id=budget.tool_calls, name=name, input=arguments)
+        return budget.tool_calls
+
+    def launch(
+        self,
+        argv: Sequence[str],
+        *,
+        stdin: bytes = b"",
+        environment: Mapping[str, str] | None = None,
+        on_stdout: Callable[[bytes], None] | None = None,
+    ) -> Completed:
+        """Run a program in a fresh sandbox on the workspace, one at a time, until it or the task ends.
+
+        Nothing that it started is left afterwards. `on_stdout` is given its output as it comes.
+        """
+        return run_command(
+            self._backend,
+            self._policy,
+            argv,
+            stdin=stdin,
+            environment={**(environment or {}), TOKEN_VARIABLE: self._token},
+            on_stdout=on_stdout,
+            should_stop=self._task.budget.must_kill,
+        )
+
+    def shell(self, command: str) -> Completed:
+        """Run a bash script of any length as one tool call, with nothing on its standard input."""
+        number = self.count_tool_call("shell", {"command": command})
+        result = self.launch(["bash", "-c", 'eval "exec </dev/null; $(cat)"'], stdin=command.encode())
+        self.record("tool_result", id=number, status=result.status, output=result.output, ended_by=result.ended_by)
+        if result.status:
+            last_line = result.output.strip().rpartition("\n")[2][:200]
+            why = {"memory": "was over limits.agent_memory_mb", "stop": "was stopped"}.get(result.ended_by or "")
+            note(f"{self.task_name}: tool call {number} {why or f'ended with status {result.status}: {last_line}'}")
+        return result

@@ -1,0 +1,70 @@
+"""One task of a run, as a protocol or a feature sees it."""
+
+from importlib.resources import files
+from itertools import count
+from typing import Any
+
+from harness.engine.episode import Episode
+from harness.problem import Files, Json, Problem
+from harness.running.budget import Budget
+from harness.running.context import Run
+from harness.running.scoring import Scorer
+from harness.running.submissions import Submissions
+from harness.settings import step_limit
+from harness.splits.splitting import Splits
+from harness.store.events import EventLog
+
+_CLIENT = {
+    "observation.py": "harness.sandbox._inside",
+    "connection.py": "harness.server.client",
+    "make_env.py": "harness.server.client",
+}
+
+
+class Task:
+    def __init__(self, run: Run, problem: Problem[Any], splits: Splits) -> None:
+        self._run, self._splits = run, splits
+        self.settings, self.problem = run.settings, problem
+        folder = run.folder.path / problem.task
+        self.workspace = folder / "workspace"
+        self.workspace.mkdir(parents=True)
+        self._events = EventLog(folder / "events.jsonl")
+        self._scorer = Scorer(run, problem, splits)
+        self.submissions = Submissions(folder, run.settings.controller, self._scorer, self._events)
+        self.budget = Budget(run.settings.limits, run.folder.path / "STOP", run.cancel)
+        self.step_limit = step_limit(problem.max_steps, run.settings, scored=True)
+        """The length of a scored episode."""
+        self._episode_numbers, self._unseeded = count(), count()
+
+    def record(self, kind: str, /, **fields: Json) -> None:
+        """Append an event to `events.jsonl`."""
+        self._events.record(kind, **fields)
+
+    def stop(self, reason: str) -> None:
+        """End the agent's work. The command that asks for this still gets its reply."""
+        self.budget.stop(reason, gently=True)
+
+    def training_episode(self, seed: int | None = None) -> Episode:
+        """A new game on a `train` start: the one that a seed names, or else the run's next."""
+        labels = ("seed", seed) if seed is not None else ("next", self.settings.seed, next(self._unseeded))
+        draw = self._splits.training_start(*labels)
+        limit = step_limit(self.problem.max_steps, self.settings, scored=False)
+        episode = Episode(
+            self.problem, draw.start, self._splits.noise_seed(*labels), limit, next(self._episode_numbers)
+        )
+        self.record("served", episode=episode.index, seed=seed, start=draw.start, origin=draw.origin)
+        return episode
+
+    def client_files(self) -> Files:
+        """The workspace's `framework` package: the API's client and the problem's helpers."""
+        sources = {name: (files(package) / name).read_text() for name, package in _CLIENT.items()}
+        sources |= {"__init__.py": "", **self.problem.helper_files()}
+        return {f"framework/{name}": source for name, source in sources.items()}
+
+    def example_controller(self) -> Files:
+        """The problem's example, for handing to the agent. Asking for it marks the run's scores."""
+        example = self.problem.example_controller()
+        if example:
+            self._scorer.example_given = True
+            self._run.folder.update_task(self.problem.task, example_given=True)
+        return example

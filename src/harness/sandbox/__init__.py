@@ -1,0 +1,1 @@
+"""Confines agents and controllers, and caps what they use."""

@@ -1,0 +1,139 @@
+"""The sandbox's first process. It forks one job at a time, watches it, and clears up after it.
+
+It runs no submitted code and reads none of a job's output, so every job starts from the same state.
+When the harness's end of the control socket closes, for whatever reason, it exits, and the kernel
+ends the rest of the sandbox.
+"""
+
+import ctypes
+import gc
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import msgspec
+
+from . import processes, worker
+from .temporary import TemporaryFolder
+from .watchdog import Watchdog
+
+_TICK_SECONDS = 0.02
+_LARGEST_ORDER = 1 << 17
+_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+_prctl = ctypes.CDLL(None).prctl
+
+
+class Keeper:
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+        self._orders = select.poll()
+        self._orders.register(control, select.POLLIN)
+        self._setup, _ = self._receive()
+        self._folders = [TemporaryFolder(path, self._setup["confined"]) for path in self._setup["temporary"]]
+
+    def serve(self) -> NoReturn:
+        if self._setup["warm"] is not None:
+            worker.warm_up(self._setup["folder"], **self._setup["warm"])
+            for folder in self._folders:
+                folder.empty()  # Some libraries leave files when they are imported.
+        gc.freeze()  # A child's collections would otherwise copy every page of the heap.
+        self._send({"ready": True})
+        while True:
+            order, descriptors = self._receive()
+            if order["do"] == "start":  # Other orders that arrive now were meant for a job that is over.
+                report = self._run(order, descriptors)
+                self._send(report | {"clean": all(folder.empty() for folder in self._folders)})
+
+    def _receive(self) -> tuple[dict[str, Any], list[int]]:
+        message, descriptors, _, _ = socket.recv_fds(self._control, _LARGEST_ORDER, 3)
+        if not message:
+            raise ConnectionResetError
+        return msgspec.json.decode(message), descriptors
+
+    def _send(self, message: dict[str, Any]) -> None:
+        self._control.send(msgspec.json.encode(message))
+
+    def _run(self, job: dict[str, Any], descriptors: list[int]) -> dict[str, Any]:
+        if (pid := os.fork()) == 0:
+            try:
+                self._become(job, descriptors)
+            finally:
+                os._exit(1)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        watchdog = Watchdog(pid, self._setup["memory_bytes"], job.get("seconds"), self._folders)
+        next_tick = time.monotonic() + _TICK_SECONDS
+        while not watchdog.job_is_over:
+            if self._orders.poll(max(0.0, next_tick - time.monotonic()) * 1000):
+                order, _ = self._receive()
+                if order["do"] == "finish":
+                    break
+                (watchdog.allow if order["do"] == "allow" else watchdog.silent_for)(order["seconds"])
+            else:
+                watchdog.tick()
+                next_tick = time.monotonic() + _TICK_SECONDS
+        return watchdog.finish()
+
+    def _become(self, job: dict[str, Any], descriptors: list[int]) -> None:
+        self._control.close()
+        os.setpgid(0, 0)
+        _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
+        os.chdir(self._setup["folder"])
+        if "argv" in job:
+            for target, descriptor in enumerate(descriptors):
+                os.dup2(descriptor, target)
+                os.close(descriptor)
+            self._cap_processes()
+            _execute(job["argv"], job["environment"])
+        else:
+            channel, output = descriptors
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            os.close(output)
+            self._cap_processes()
+            worker.serve(channel, self._setup["folder"], job["module"], job["seed"])
+
+    def _cap_processes(self) -> None:
+        _lower_limit(resource.RLIMIT_FSIZE, self._setup["file_bytes"])
+        if self._setup["confined"]:  # Elsewhere this limit counts all of the user's processes.
+            _lower_limit(resource.RLIMIT_NPROC, self._setup["processes"] + 1)
+
+
+def _lower_limit(which: int, value: int) -> None:
+    _, hard = resource.getrlimit(which)
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(which, (value, value))
+
+
+def _execute(argv: list[str], environment: dict[str, str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], argv, os.environ | environment)
+    except OSError as error:
+        os.write(2, f"{argv[0]}: {error.strerror}\n".encode())
+        os._exit(127)
+
+
+def main() -> None:
+    # With no handler, the first process of a PID namespace is deaf to every signal from inside it.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _lower_limit(resource.RLIMIT_CORE, 0)
+    os.umask(0o022)
+    try:
+        with suppress(ConnectionError):
+            Keeper(socket.socket(fileno=int(sys.argv.pop()))).serve()
+    finally:
+        with suppress(ChildProcessError):
+            while True:
+                processes.kill_all()
+                os.wait()
+    os._exit(0)

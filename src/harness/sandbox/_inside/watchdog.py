@@ -1,0 +1,86 @@
+"""Keeps account of one job's processes, and names the cap that it breaks."""
+
+import os
+import signal
+import time
+from typing import Any
+
+from . import processes
+from .temporary import TemporaryFolder
+
+
+class Watchdog:
+    def __init__(self, pid: int, memory_cap: int, seconds: float | None, folders: list[TemporaryFolder]) -> None:
+        self._pid, self._memory_cap, self._folders = pid, memory_cap, folders
+        self._allowance = seconds
+        self._spent_before = self._idle = self._reaped_cpu = 0.0
+        self._cpu_seen: dict[int, float] = {}
+        self._peak_bytes = 0
+        self._status: int | None = None
+        self.verdict: str | None = None
+
+    @property
+    def job_is_over(self) -> bool:
+        return self.verdict is not None or self._status is not None
+
+    def allow(self, seconds: float) -> None:
+        """Close the account of loading, and open one of `seconds`."""
+        # A job that loaded within one tick is asked for its own clock, which spares a scan of /proc.
+        spent = self._cpu_of(processes.descendants()) if self._cpu_seen else time.clock_gettime(~self._pid << 3 | 2)
+        self._judge(spent, 0)
+        self._spent_before, self._idle, self._allowance = spent, 0.0, seconds
+
+    def silent_for(self, seconds: float) -> None:
+        """The harness has waited this long for an answer. Time spent waiting for a core is free."""
+        if self._allowance is not None and not processes.any_runnable():
+            self._idle += seconds
+            if self._idle > 2 * self._allowance + 3:
+                self.verdict = self.verdict or "idle"
+
+    def tick(self) -> None:
+        self._reap(os.WNOHANG)
+        living = processes.descendants()
+        self._judge(self._cpu_of(living), sum(map(processes.resident_bytes, living)) + self._stored_bytes())
+
+    def finish(self) -> dict[str, Any]:
+        """End every process of the job, and report on it."""
+        stored = self._stored_bytes()
+        processes.kill_all()
+        while self._reap(0):
+            processes.kill_all()
+        spent = self._cpu_of({})
+        # The peak catches a spike that came and went between two ticks.
+        self._judge(spent, max(self._peak_bytes, stored))
+        status = -signal.SIGKILL if self._status is None else os.waitstatus_to_exitcode(self._status)
+        return {"verdict": self.verdict, "status": status, "cpu_seconds": max(0.0, spent - self._spent_before)}
+
+    def _reap(self, flags: int) -> bool:
+        """Collect ended children, waiting for the first if `flags` say so. Return whether any are left."""
+        try:
+            while (ended := os.wait4(-1, flags))[0]:
+                pid, status, usage = ended
+                self._reaped_cpu += usage.ru_utime + usage.ru_stime
+                self._peak_bytes = max(self._peak_bytes, usage.ru_maxrss << 10)
+                if pid == self._pid:
+                    self._status = status
+                flags = os.WNOHANG
+        except ChildProcessError:
+            return False
+        return True
+
+    def _cpu_of(self, living: dict[int, list[bytes]]) -> float:
+        total = self._reaped_cpu
+        for pid, fields in living.items():
+            self._cpu_seen[pid], of_children = processes.cpu_seconds(fields)
+            total += self._cpu_seen[pid] + of_children
+        # Children whose parent ignores SIGCHLD are in nobody's total, so what was seen of them counts.
+        return max(total, sum(self._cpu_seen.values()))
+
+    def _stored_bytes(self) -> int:
+        return sum(folder.used_bytes() for folder in self._folders)
+
+    def _judge(self, cpu_seconds: float, memory_bytes: int) -> None:
+        if self.verdict is None and memory_bytes > self._memory_cap:
+            self.verdict = "memory"
+        if self.verdict is None and self._allowance and cpu_seconds - self._spent_before > self._allowance:
+            self.verdict = "cpu"

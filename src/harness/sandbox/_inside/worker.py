@@ -1,0 +1,167 @@
+"""Loads submitted code in a fresh process, and answers the harness's calls to it.
+
+Every message is a 4-byte length and a body. A call is MessagePack: a method's name and its argument.
+An answer is one letter for its kind and then JSON. The harness trusts none of it.
+"""
+
+import importlib
+import importlib.machinery
+import io
+import os
+import random
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from types import CodeType, ModuleType
+from typing import Any
+
+import msgspec
+
+from .observation import Obs
+
+RESULT, CRASH, OUT_OF_MEMORY, NOT_PLAIN = b"r", b"c", b"m", b"p"
+METHODS = ("act", "act_batch")
+
+_OUTPUT_PASSED_ON = 1 << 16
+_LONGEST_TRACEBACK = 4000
+_compiled: dict[str, CodeType] = {}
+
+
+def _plain(value: Any) -> Any:
+    """NumPy, JAX and PyTorch numbers and arrays, and subclasses of plain types, as plain data."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    for kind in (int, float, str):
+        if isinstance(value, kind):
+            return kind(value)
+    if isinstance(value, Sequence):
+        return list(value)
+    raise TypeError(f"a {type(value).__name__} is not plain data")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+_decode = msgspec.msgpack.Decoder().decode
+
+
+class _Output(io.FileIO):
+    """Stops paying for system calls once the harness has had more than it keeps."""
+
+    passed_on = 0
+
+    def write(self, data: Any) -> int:
+        self.passed_on += len(data)
+        return len(data) if self.passed_on - len(data) > _OUTPUT_PASSED_ON else super().write(data)
+
+
+class _SeedOnImport:
+    """Seeds `numpy.random` for a controller that reaches it by a route that was not foreseen."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if name != "numpy.random" or (spec := importlib.machinery.PathFinder.find_spec(name, path)) is None:
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_seed(module: ModuleType) -> None:
+            execute(module)
+            module.seed(self._seed)
+
+        loader.exec_module = execute_and_seed
+        return spec
+
+
+def warm_up(folder: str, libraries: list[str], sources: list[str]) -> None:
+    """In the keeper: import libraries and compile the controller, so that no episode has to.
+
+    The controller's folder is not on the path yet, and compiling runs nothing.
+    """
+    for library in libraries:
+        with suppress(Exception, SystemExit):
+            importlib.import_module(library)
+    if "numpy" in sys.modules:
+        importlib.import_module("numpy.random")
+    for source in sources:
+        path = os.path.join(folder, source)
+        with suppress(Exception), warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
+            _compiled[path] = compile(file.read(), path, "exec", dont_inherit=True)
+    loader: Any = importlib.machinery.SourceFileLoader
+    read_code = loader.get_code
+    loader.get_code = lambda self, name: _compiled.get(self.path) or read_code(self, name)
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(_Output(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
+        for number in (1, 2)
+    )
+
+
+def _load(folder: str, module_name: str, seed: int) -> Any:
+    random.seed(seed)
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed(seed)
+    else:
+        sys.meta_path.insert(0, _SeedOnImport(seed))
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
+    sys.path.insert(0, folder)
+    module = sys.modules[module_name] = ModuleType(module_name)
+    module.__file__ = path = f"{folder}/{module_name}.py"
+    if (code := _compiled.get(path)) is None:
+        with open(path, "rb") as file:
+            code = compile(file.read(), path, "exec", dont_inherit=True)
+    exec(code, module.__dict__)
+    if not callable(getattr(module, "get_controller", None)):
+        raise TypeError(f"{module_name}.py must define get_controller()")
+    return module.get_controller()
+
+
+def _failure(error: BaseException) -> bytes:
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
+    text = "".join(report.format())[-_LONGEST_TRACEBACK:].encode(errors="replace").decode()
+    return (OUT_OF_MEMORY if isinstance(error, MemoryError) else CRASH) + _encode(text)
+
+
+def _answer(method: Callable[[Any], Any], argument: Any) -> bytes:
+    result = method([*map(Obs, argument)] if type(argument) is list else Obs(argument))
+    try:
+        return RESULT + _encode(result)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        return NOT_PLAIN + _encode(str(error))
+
+
+def _send(channel: int, body: bytes) -> None:
+    message = len(body).to_bytes(4) + body
+    sent = os.write(channel, message)
+    while sent < len(message):
+        sent += os.write(channel, memoryview(message)[sent:])
+
+
+def _receive(channel: int) -> Any:
+    message = os.read(channel, 1 << 16)
+    while len(message) < 4 or len(message) - 4 < int.from_bytes(message[:4]):
+        if not (more := os.read(channel, 1 << 20)):
+            os._exit(0)
+        message += more
+    return _decode(message[4:])
+
+
+def serve(channel: int, folder: str, module_name: str, seed: int) -> None:
+    os.set_inheritable(channel, False)
+    me, getpid = os.getpid(), os.getpid
+    try:
+        controller = _load(folder, module_name, seed)
+        methods = [name for name in METHODS if callable(getattr(controller, name, None))]
+        if not methods:
+            raise TypeError("get_controller() must return an object with act(obs) or act_batch(observations)")
+        answer = RESULT + _encode(methods)
+        while getpid() == me:  # A copy that the controller forked must not answer too.
+            _send(channel, answer)
+            name, argument = _receive(channel)
+            answer = _answer(getattr(controller, name), argument)
+    except BaseException as error:  # sys.exit() too: it is the controller's fault like any other.
+        if getpid() == me:
+            _send(channel, _failure(error))

@@ -1,0 +1,113 @@
+"""The bubblewrap back end: private namespaces, an allow-list of mounts and a system call filter."""
+
+import os
+import re
+import shutil
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness.errors import SandboxError
+from harness.sandbox import seccomp
+from harness.sandbox.mounts import View
+from harness.sandbox.ownership import hand_over, spare_user_id
+from harness.sandbox.policy import INSIDE_PACKAGE, Backend, Launch, Policy
+from harness.sandbox.refusals import INSTALL_BUBBLEWRAP, explain_refusal
+
+_FOLDERS = {"agent": "/workspace", "controller": "/controller"}
+_KEEPER_PATH = "/run/playfield"
+_API_SOCKET = f"{_KEEPER_PATH}/api.sock"
+_TEMPORARY = ("/tmp", "/dev/shm")
+
+
+class Bubblewrap(Backend):
+    name = "bubblewrap"
+
+    def __init__(self, view: View) -> None:
+        program = shutil.which("bwrap")
+        if program is None:
+            raise SandboxError(f"the sandbox needs bubblewrap, and `bwrap` is not on PATH. {INSTALL_BUBBLEWRAP}")
+        self._program, self._view = program, view
+        printed = subprocess.run([program, "--version"], capture_output=True, text=True, check=False).stdout
+        self.version = tuple(map(int, re.findall(r"\d+", printed)))
+
+    def explain(self, complaint: str) -> str:
+        return explain_refusal(complaint)
+
+    def prepare(self, policy: Policy, cleanup: ExitStack) -> Launch:
+        descriptors: list[int] = []
+
+        def passed(content: bytes) -> str:
+            descriptors.append(os.memfd_create("sandbox"))
+            cleanup.callback(os.close, descriptors[-1])
+            os.pwrite(descriptors[-1], content, 0)
+            return str(descriptors[-1])
+
+        is_agent, user = policy.role == "agent", spare_user_id()
+        if user is not None and is_agent:
+            cleanup.callback(hand_over, policy.folder, os.geteuid(), os.getegid())
+            hand_over(policy.folder, user, user)
+
+        # No --die-with-parent: it fires when the spawning thread ends. The keeper watches its socket.
+        command = [self._program, "--as-pid-1", "--new-session", "--hostname", "sandbox", "--chdir", "/"]
+        command += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
+        command += ["--unshare-user", "--cap-drop", "ALL"] if user is None else []
+        command += ["--seccomp", passed(seccomp.program(loopback=is_agent)), "--proc", "/proc", "--dev", "/dev"]
+        for folder in _TEMPORARY:
+            command += ["--size", str(policy.caps.memory_mb << 20)] if self.version >= (0, 7) else []
+            command += ["--perms", "1777", "--tmpfs", folder]
+        for path, content in _own_files(user).items():
+            command += ["--dir", os.path.dirname(path), "--perms", "0444", "--file", passed(content), path]
+        shields = self._shields()
+        command += self._view_arguments(shields)
+        command += ["--bind" if is_agent else "--ro-bind", str(policy.folder), _FOLDERS[policy.role]]
+        command += ["--ro-bind", str(policy.api_socket), _API_SOCKET] if policy.api_socket else []
+        command += ["--remount-ro", "/dev", "--remount-ro", "/", "--"]
+        if user is not None:
+            command += ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+            command += ["--inh-caps=-all", "--bounding-set=-all", "--"]
+        # TMPDIR is promised empty, so it is the folder that has no mount in it.
+        temporary = sorted(_TEMPORARY, key=lambda folder: any(str(s.parent) == folder for s in shields))
+        return Launch(
+            command,
+            descriptors,
+            _KEEPER_PATH,
+            _FOLDERS[policy.role],
+            temporary,
+            _API_SOCKET if policy.api_socket else None,
+        )
+
+    def _shields(self) -> set[Path]:
+        """Folders in a temporary folder that lead to something visible, and must not be writable."""
+        return {
+            Path(folder, path.relative_to(folder).parts[0])
+            for folder in _TEMPORARY
+            for path in (*self._view.visible, *self._view.links)
+            if Path(folder) in path.parents
+        }
+
+    def _view_arguments(self, shields: set[Path]) -> list[str]:
+        view = self._view
+        covers = sorted(shields - {*view.visible, *view.links})
+        arguments = [word for folder in covers for word in ("--tmpfs", str(folder))]
+        for path in view.visible:
+            arguments += ["--dir", str(path.parent), "--ro-bind", str(path), str(path)]
+        for path, target in view.links.items():
+            arguments += ["--dir", str(path.parent), "--symlink", target, str(path)]
+        for path in view.masked:
+            if path.is_dir():
+                covers.append(path)
+                arguments += ["--tmpfs", str(path)]
+            else:
+                arguments += ["--ro-bind", os.devnull, str(path)]
+        return arguments + [word for folder in covers for word in ("--remount-ro", str(folder))]
+
+
+def _own_files(user: int | None) -> dict[str, bytes]:
+    uid, gid = (os.getuid(), os.getgid()) if user is None else (user, user)
+    files = {f"{_KEEPER_PATH}/_inside/{path.name}": path.read_bytes() for path in INSIDE_PACKAGE.glob("*.py")}
+    return files | {
+        "/etc/passwd": f"player:x:{uid}:{gid}::/tmp:/bin/sh\n".encode(),
+        "/etc/group": f"player:x:{gid}:\n".encode(),
+        "/etc/hosts": b"127.0.0.1 localhost sandbox\n::1 localhost\n",
+    }

@@ -1,0 +1,75 @@
+"""Chooses a run's back end, and tells it what to hide."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from harness import plugins
+from harness.errors import InputError, SandboxError
+from harness.paths import cache_folder, config_folder, scratch_folder
+from harness.sandbox.bubblewrap import Bubblewrap
+from harness.sandbox.mounts import plan_view
+from harness.sandbox.policy import Backend, Caps, Policy
+from harness.sandbox.sandbox import Sandbox
+from harness.sandbox.unconfined import Unconfined
+from harness.settings import RunSettings
+
+_SPECIAL_FOLDERS = ("/tmp", "/dev/shm", "/proc", "/run/playfield", "/etc/passwd", "/workspace", "/controller")
+
+
+def secret_paths(settings: RunSettings) -> list[Path]:
+    """What neither a sandbox nor a snapshot may hold: the key, levels and run records."""
+    data = [Path(settings.problem.data)] if settings.problem.data else []
+    return [config_folder(), cache_folder(), Path(settings.output_root), *data]
+
+
+def confining_backend(read_only: Collection[Path] = (), secrets: Iterable[Path] = ()) -> Bubblewrap:
+    return Bubblewrap(plan_view(read_only, secrets, hidden_packages()))
+
+
+def hidden_packages() -> set[str]:
+    """Playfield, its plugins, and the packages that any installed problem's games come from."""
+    packages = plugins.top_level_packages()
+    for name in plugins.names("problem"):
+        try:
+            packages.update(plugins.load("problem", name).hidden_packages)
+        except InputError:  # It can't be played here, so there is nothing of it to give away.
+            continue
+    return packages
+
+
+def try_out(backend: Backend) -> None:
+    """Start a real sandbox, so that a refusal comes before any work."""
+    with scratch_folder() as folder:
+        folder.chmod(0o755)
+        with Sandbox(backend, Policy("controller", folder, Caps(256, 16, 1))) as sandbox:
+            sandbox.await_ready()
+
+
+def backend_for(settings: RunSettings) -> Backend:
+    if not settings.sandbox:
+        return Unconfined()
+    secrets = secret_paths(settings)
+    read_only = [Path(path) for path in settings.sandbox_read_only]
+    for path in read_only:
+        _check_shareable(path, secrets)
+    # Only what exists can be covered up, and these may be made while a sandbox is running.
+    for folder in (config_folder(), cache_folder(), Path(settings.output_root)):
+        if any(folder.resolve().is_relative_to(path.resolve()) for path in read_only):
+            folder.mkdir(parents=True, exist_ok=True)
+    try:
+        backend = confining_backend(read_only, secrets)
+        try_out(backend)
+    except SandboxError as error:
+        raise SandboxError(f"{error} (sandbox=false runs unconfined, and marks the result so.)") from error
+    return backend
+
+
+def _check_shareable(path: Path, secrets: list[Path]) -> None:
+    if not path.exists():
+        raise InputError(f"sandbox_read_only: {path} does not exist. Check the path.")
+    if any(Path(folder).is_relative_to(path) for folder in _SPECIAL_FOLDERS):
+        raise InputError(f"sandbox_read_only: {path} would cover the sandbox's own folders. Name a folder inside it.")
+    if any(path.resolve().is_relative_to(secret.resolve()) for secret in secrets):
+        raise InputError(
+            f"sandbox_read_only: {path} holds levels, run records or the key. Copy what you need elsewhere."
+        )

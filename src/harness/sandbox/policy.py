@@ -1,0 +1,53 @@
+"""What a sandbox is asked for, whichever back end provides it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+INSIDE_PACKAGE = Path(__file__).parent / "_inside"
+
+
+@dataclass(frozen=True)
+class Caps:
+    memory_mb: int
+    processes: int
+    file_mb: int
+
+
+@dataclass(frozen=True)
+class Policy:
+    role: Literal["agent", "controller"]
+    """An agent may write to its folder, and has a loopback interface. A controller has neither."""
+    folder: Path
+    caps: Caps
+    api_socket: Path | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start a keeper, and where things are from its point of view."""
+
+    wrapper: Sequence[str]
+    """The command line up to the Python interpreter."""
+    descriptors: Sequence[int]
+    keeper_path: str
+    folder: str
+    temporary: Sequence[str]
+    """All the temporary folders; the first is `TMPDIR`."""
+    api_socket: str | None
+
+
+class Backend(ABC):
+    name: str | Literal[False]
+    """What results record as `sandbox`."""
+
+    @abstractmethod
+    def prepare(self, policy: Policy, cleanup: ExitStack) -> Launch:
+        """`cleanup` is unwound once every process of the sandbox has ended."""
+
+    def explain(self, complaint: str) -> str:
+        """Turn what a keeper that did not start printed into a cause and a fix."""
+        return complaint

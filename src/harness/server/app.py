@@ -1,0 +1,99 @@
+"""One task's API: its routes, and how its errors are worded."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from harness.errors import Refusal, unknown_name
+from harness.protocol import Command
+from harness.running.task import Task
+from harness.server.environments import Environments
+from harness.server.guard import Guard
+from harness.server.schemas import ErrorReply, TaskReply
+
+_SEE_ROUTES = "GET /openapi.json describes every route."
+
+
+class Api:
+    def __init__(self, task: Task, commands: Mapping[str, Command], token: str, *, environments: bool) -> None:
+        self._task, self._commands = task, commands
+        self._environments = Environments(task)
+        self._command_thread = ThreadPoolExecutor(1)
+        self.breakdown: Exception | None = None
+        """The first fault of the framework's own. It ends the task, which stays incomplete."""
+        app = FastAPI(
+            title="Playfield",
+            version="1",
+            description="Send `Authorization: Bearer $PLAYFIELD_TOKEN` to the Unix socket `$PLAYFIELD_SOCKET`.",
+            docs_url=None,
+            redoc_url=None,
+            responses={"4XX": {"model": ErrorReply}},
+        )
+        if environments:
+            self._environments.add_routes(app.router)
+        app.add_api_route("/v1/task", self.task, methods=["GET"])
+        app.add_api_route("/v1/commands/{name}", self.command, methods=["POST"], response_model=dict[str, Any])
+        for kind in (Refusal, HTTPException, RequestValidationError, Exception):
+            app.add_exception_handler(kind, self._error_reply)
+        self.app = Guard(app, token)
+
+    async def task(self) -> TaskReply:
+        """The task, its commands and what is left of its limits."""
+        problem = self._task.problem
+        return TaskReply(
+            problem=problem.settings.name, task=problem.task, commands=[*self._commands], left=self._task.budget.left()
+        )
+
+    async def command(self, name: str, arguments: dict[str, Any] | None = None) -> Response:
+        """Run one of the protocol's commands, such as SubmitSolution. They run one at a time."""
+        if name not in self._commands:
+            raise HTTPException(404, unknown_name("command", name, self._commands))
+        return _json(await asyncio.wrap_future(self._command_thread.submit(self._run, name, arguments or {})))
+
+    def _run(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        task = self._task
+        try:
+            task.budget.check_open()
+            task.record("command", name=name, arguments=arguments)
+            reply = self._commands[name](arguments)
+            task.record("command_result", name=name, reply=reply)
+        except Refusal as refusal:
+            task.record("command_result", name=name, error=str(refusal))
+            raise
+        except Exception as error:
+            self._break_down(error)  # Here too, as the request may have been abandoned.
+            raise
+        return reply
+
+    def _break_down(self, error: Exception) -> None:
+        self.breakdown = self.breakdown or error
+        self._task.budget.stop("loop_crash")
+
+    async def _error_reply(self, request: Request, error: Exception) -> Response:
+        if isinstance(error, Refusal):
+            return _json({"error": str(error)}, 409)
+        if isinstance(error, HTTPException):
+            unrouted = error.detail in ("Not Found", "Method Not Allowed")
+            text = f"there is no route {request.method} {request.scope['path']}. {_SEE_ROUTES}"
+            return _json({"error": text if unrouted else error.detail}, error.status_code)
+        if isinstance(error, RequestValidationError):
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            return _json({"error": f"{where}: {first['msg']}. Send JSON, as application/json. {_SEE_ROUTES}"}, 422)
+        self._break_down(error)
+        return _json({"error": "the framework broke down. It is not your fault, and the task ends here."}, 500)
+
+    def close(self) -> None:
+        """Wait for a command that is under way: a submission that was made in time counts."""
+        self._command_thread.shutdown(cancel_futures=True)
+        self._environments.close()
+
+
+def _json(content: dict[str, Any], status: int = 200) -> Response:
+    return Response(json.dumps(content), status, media_type="application/json")

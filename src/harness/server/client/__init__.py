@@ -1,0 +1,1 @@
+"""The client that is copied into each workspace, as part of its `framework` package."""

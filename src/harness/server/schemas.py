@@ -1,0 +1,49 @@
+"""The API's requests and replies, as its OpenAPI description gives them."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MOST_ACTIONS = 10_000
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class ResetRequest(_Request):
+    seed: int | None = Field(None, description="Names a training start. Without one, the next start is served.")
+
+
+class StepRequest(_Request):
+    action: Any
+
+
+class StepsRequest(_Request):
+    actions: Annotated[list[Any], Field(min_length=1, max_length=MOST_ACTIONS)]
+
+
+class Observation(BaseModel):
+    frame: Any
+    reward: float | None
+    is_done: bool
+    available_actions: Any
+    info: dict[str, Any]
+    episode: int
+
+
+class EnvironmentReply(BaseModel):
+    id: int
+    steps: int = Field(description="Steps since the last reset.")
+    observations: list[Observation] = Field(description="One for each step played, or else the current one.")
+
+
+class TaskReply(BaseModel):
+    problem: str
+    task: str
+    commands: list[str]
+    left: dict[str, int] = Field(description="What remains of each limit that is set.")
+
+
+class ErrorReply(BaseModel):
+    error: str = Field(description="The cause, and what to do next.")

@@ -1,0 +1,95 @@
+"""One split's starts, which can be sampled or listed in an order that a seed decides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from random import Random
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.problem import Json, Problem
+from harness.splits.index import Index
+from harness.splits.sources import Generated, digest
+
+# A generator that gives nothing new in this many tries is taken to have run out.
+PATIENCE = 5000
+
+Membership = Callable[[int], bool]
+"""Whether a family belongs to the split."""
+
+
+class Draw(NamedTuple):
+    start: Json
+    identity: int
+    family: int
+    origin: str | None = None
+
+
+class Pool(ABC):
+    @abstractmethod
+    def shuffled(self, rng: Random) -> Iterator[Draw]:
+        """Each start once. Only `rng.random()` is used, whose values Python keeps the same."""
+
+    def sample(self, rng: Random) -> Draw:
+        return next(self.shuffled(rng))
+
+
+@dataclass(frozen=True)
+class GeneratedPool(Pool):
+    problem: Problem[Any]
+    source: Generated
+    member: Membership
+
+    def shuffled(self, rng: Random) -> Iterator[Draw]:
+        seen: set[int] = set()
+        misses = 0
+        while misses < PATIENCE:
+            misses += 1
+            start = self.source.draw(rng, lambda family: self.member(digest(family)))
+            if start is None:
+                continue
+            # Checked here too: the split must not rest on the generator's good behaviour.
+            identity, family = digest(self.problem.identity(start)), digest(self.problem.family(start))
+            if identity not in seen and self.member(family):
+                seen.add(identity)
+                misses = 0
+                yield Draw(start, identity, family)
+
+
+@dataclass(frozen=True)
+class IndexedPool(Pool):
+    index: Index
+    rows: NDArray[np.intp]
+    member: Membership
+
+    def shuffled(self, rng: Random) -> Iterator[Draw]:
+        # Fisher-Yates, a step at a time, so that the first start of a million comes at once.
+        moved: dict[int, int] = {}
+        count, families = len(self.rows), self.index.families
+        for position in range(count):
+            pick = position + int(rng.random() * (count - position))
+            row = int(self.rows[moved.get(pick, pick)])
+            moved[pick] = moved.pop(position, position)
+            if self.member(int(families[row])):
+                yield self.draw(row)
+
+    def draw(self, row: int) -> Draw:
+        start, origin = self.index.entry(row)
+        return Draw(start, int(self.index.identities[row]), int(self.index.families[row]), origin)
+
+
+@dataclass(frozen=True)
+class WholeFiles(Pool):
+    """Every start of some indexes, in the order of their files."""
+
+    indexes: list[Index]
+
+    def shuffled(self, rng: Random) -> Iterator[Draw]:
+        seen = np.empty(0, np.uint64)
+        for index in self.indexes:
+            rows = index.in_file_order()
+            pool = IndexedPool(index, rows[~np.isin(index.identities[rows], seen)], lambda _: True)
+            yield from map(pool.draw, pool.rows)
+            seen = np.concatenate([seen, index.identities])

@@ -1,0 +1,34 @@
+"""A task's append-only log."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from harness.store.files import Damaged
+
+FORMAT = 1
+
+
+class EventLog:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+
+    def record(self, kind: str, /, **fields: Any) -> None:
+        line = json.dumps({"format": FORMAT, "time": round(time.time(), 3), "type": kind, **fields}) + "\n"
+        with self._lock, self._path.open("a") as file:
+            file.write(line)
+
+
+def read_events(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the whole lines of a log. A last line that a kill tore is passed over."""
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                yield json.loads(line)
+            except ValueError as error:
+                if line.endswith(b"\n"):
+                    raise Damaged(f"{path.name}:{number} is not JSON") from error

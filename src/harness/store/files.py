@@ -1,0 +1,60 @@
+"""Whole files, written by rename, and the versioned JSON in them."""
+
+import hashlib
+import json
+import os
+import secrets
+import stat
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+
+
+class Damaged(Exception):
+    """A stored file is missing, or is not what its format says."""
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.rename(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: Any) -> None:
+    write_whole(path, json.dumps(document, indent=2).encode() + b"\n")
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    if not path.is_file():
+        raise Damaged(f"{path.name} is missing")
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise Damaged(f"{path.name} is not JSON ({error})") from error
+    if not isinstance(document, dict) or type(document.get("format")) is not int:
+        raise Damaged(f"{path.name} has no format version")
+    if document["format"] > newest_format:
+        raise InputError(
+            f"{path} has format {document['format']}, and this Playfield reads up to {newest_format}. Upgrade it."
+        )
+    return document
+
+
+def hash_file(path: Path) -> str:
+    if not stat.S_ISREG(path.lstat().st_mode):
+        raise Damaged(f"{path.name} is not a regular file")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def hash_tree(hashes: dict[str, str]) -> str:
+    """One hash for some files: that of their `sha256sum` lines, sorted by path."""
+    lines = "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes))
+    return hashlib.sha256(os.fsencode(lines)).hexdigest()

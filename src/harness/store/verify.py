@@ -1,0 +1,252 @@
+"""Checks a run folder. It is only ever read as data."""
+
+import hmac
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness import plugins
+from harness.config import validate
+from harness.errors import InputError
+from harness.problem import Problem
+from harness.settings import RunSettings, Split, step_limit
+from harness.splits.key import KEY_VARIABLE, find_key
+from harness.splits.sources import digest
+from harness.splits.splitting import EpisodeLists, Splits
+from harness.store import events, receipt, run_folder, summary
+from harness.store.files import Damaged, hash_file, hash_tree, read_json
+from harness.store.replay import replay_difference
+from harness.terminal import progress
+
+_MOST_FAILURES_PER_SCORE = 5
+# What a file of the wrong shape raises when it is used as if it had the right one.
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+
+
+@dataclass
+class Verification:
+    scores: int = 0
+    episodes: int = 0
+    """How many were replayed."""
+    failures: list[str] = field(default_factory=list)
+    not_checked: list[str] = field(default_factory=list)
+
+    def skip(self, what: str) -> None:
+        if what not in self.not_checked:
+            self.not_checked.append(what)
+
+
+def verify(path: Path, data: Path | None = None) -> Verification:
+    """`data` replaces the run's `problem.data`, for a machine that keeps the levels elsewhere."""
+    if not (path / run_folder.RUN_FILE).exists():
+        hint = f"Try {path / 'latest'}." if (path / "latest").exists() else "Give the folder that holds one."
+        raise InputError(f"{path} is not a run folder: it has no {run_folder.RUN_FILE}. {hint}")
+    result = Verification()
+    try:
+        run = read_json(path / run_folder.RUN_FILE, run_folder.FORMAT)
+        if run["state"] != "finished":
+            result.failures.append(f"the run is not finished: its state is {run['state']!r}")
+        for task in run["config"]["problem"]["tasks"]:
+            _TaskCheck(path, run, task, data, result).check()
+    except Damaged as error:
+        result.failures.append(str(error))
+    except _MALFORMED as error:
+        result.failures.append(f"{run_folder.RUN_FILE} is damaged ({error!r})")
+    return result
+
+
+class _TaskCheck:
+    def __init__(self, root: Path, run: dict[str, Any], task: str, data: Path | None, result: Verification) -> None:
+        self._root, self._run, self._task, self._result = root, run, task, result
+        self._record = run["tasks"][task]
+        self._settings = _stored_settings(run["config"])
+        self._key = find_key()
+        if self._key is None or self._key.fingerprint != run["key_fingerprint"]:
+            self._key = None
+            result.skip(f"signatures and lists of starts: set {KEY_VARIABLE} to the key {run['key_fingerprint']}")
+        self._problem = self._load_problem(data)
+        self._splits = self._load_splits()
+        self._lists: dict[Split, EpisodeLists] = {}
+
+    def _load_problem(self, data: Path | None) -> Problem[Any] | None:
+        config = self._run["config"]["problem"] | ({"data": str(data)} if data else {})
+        try:
+            problem_class = plugins.load("problem", config["name"])
+            problem: Problem[Any] = problem_class(validate(problem_class.settings_class, config, "problem"), self._task)
+            found = {"rules_version": problem.rules_version, "engine": problem.engine_versions()}
+        except InputError as error:
+            self._result.skip(f"{self._task}: replays and figures: {error}")
+            return None
+        for name, value in found.items():
+            if self._record.get(name, value) != value:
+                self._result.skip(f"{self._task}: replays and figures: {name} was {self._record[name]}, and is {value}")
+                return None
+        return problem
+
+    def _load_splits(self) -> Splits | None:
+        if self._problem is None or self._key is None or not self._record["scores"]:
+            return None
+        try:
+            if self._record["starts_version"] != self._problem.starts_version:
+                raise InputError("this version of the problem makes other starts.")
+            splits = Splits(self._problem, self._key)
+            if splits.data_fingerprint != self._record["data_fingerprint"]:
+                raise InputError("the level files have changed.")
+        except InputError as error:
+            hint = " Name the run's levels with --data." if self._record["data_fingerprint"] else ""
+            self._result.skip(f"{self._task}: lists of starts: {error}{hint}")
+            return None
+        return splits
+
+    def check(self) -> None:
+        folder, scores = self._root / self._task, self._record["scores"]
+        if self._run["state"] == "finished":
+            sealed = {
+                str(found.parent.relative_to(folder))
+                for pattern in ("final", "submissions/*", "selection/*")
+                for found in folder.glob(f"{pattern}/{receipt.RECEIPT}")
+            }
+            self._result.failures += [
+                f"{self._task}/{name}: run.json does not list it" for name in sorted({"final", *sealed} - set(scores))
+            ]
+        if (folder / "events.jsonl").is_file():
+            for _ in events.read_events(folder / "events.jsonl"):
+                pass
+        for name in scores:
+            if os.path.isabs(name) or ".." in name.split("/"):
+                raise Damaged(f"run.json lists a score outside the run: {name!r}")
+            self._result.scores += 1
+            self._result.failures += [f"{self._task}/{name}: {failure}" for failure in self._failures(name)]
+
+    def _failures(self, name: str) -> list[str]:
+        folder = self._root / self._task / name
+        failures: list[str] = []
+        try:
+            hashes = {path: hash_file(folder / path) for path in receipt.list_files(folder) if path != receipt.RECEIPT}
+            failures += _hash_failures(hashes, seal := read_json(folder / receipt.RECEIPT, receipt.FORMAT))
+            stated = read_json(folder / receipt.SUMMARY, summary.FORMAT)
+            failures += self._claim_failures(name, stated, hashes)
+            for failure in self._episode_failures(name, stated):
+                failures.append(failure)
+                if len(failures) >= _MOST_FAILURES_PER_SCORE:
+                    break
+            failures += self._seal_failures(name, seal)
+        except (Damaged, OSError) as error:
+            failures.append(str(error))
+        except _MALFORMED as error:
+            failures.append(f"a file is damaged ({error!r})")
+        return failures
+
+    def _seal_failures(self, name: str, seal: dict[str, Any]) -> Iterator[str]:
+        if seal["config_sha256"] != receipt.hash_settings(self._run["config"]):
+            yield "the settings in run.json are not those that it was scored under"
+        if self._key:
+            expected = receipt.signature(self._key, f"{self._task}/{name}", seal["files"], seal["config_sha256"])
+            if not hmac.compare_digest(expected, seal["signature"]):
+                yield "the receipt's signature is wrong: its hashes were rewritten"
+
+    def _wanted(self, name: str) -> tuple[Split, int]:
+        controller = self._settings.controller
+        return (controller.split, controller.n_episodes) if name == "final" else ("valid", controller.n_valid_episodes)
+
+    def _claim_failures(self, name: str, stated: dict[str, Any], hashes: dict[str, str]) -> Iterator[str]:
+        """What the summary says that is not a figure, against `run.json` and the files."""
+        split, wanted = self._wanted(name)
+        prefix = f"{receipt.CONTROLLER}/"
+        episodes = self._record["scores"][name]["episodes"]
+        expected = {
+            "problem": self._settings.problem.name,
+            "task": self._task,
+            "split": split,
+            "episodes": episodes,
+            "episodes_wanted": wanted,
+            "pool_exhausted": episodes < wanted,
+            "held_out": split in self._record["held_out"],
+            "sandbox": self._settings.sandbox and self._run["sandbox"],
+            "key_fingerprint": self._run["key_fingerprint"],
+            "controller_sha256": hash_tree(
+                {p.removeprefix(prefix): h for p, h in hashes.items() if p.startswith(prefix)}
+            ),
+        } | {fact: self._record[fact] for fact in ("rules_version", "engine", "data_fingerprint")}
+        if name == "final":
+            expected["example_given"] = self._record["example_given"]
+            expected |= {"list_offset": 0} if split != "valid" else {}
+        if self._problem:
+            expected["step_limit"] = step_limit(self._problem.max_steps, self._settings, scored=True)
+        if self._splits and self._splits.is_held_out(split) != expected["held_out"]:
+            yield "run.json is wrong about which splits are held out"
+        yield from _differences(stated, expected)
+
+    def _episode_failures(self, name: str, stated: dict[str, Any]) -> Iterator[str]:
+        problem, (split, wanted) = self._problem, self._wanted(name)
+        listed = None
+        if self._splits:
+            lists = self._lists.setdefault(split, EpisodeLists(self._splits, split))
+            listed = lists.take(wanted, stated["list_offset"])
+        tally, count = summary.Tally(), 0
+        with (
+            (self._root / self._task / name / receipt.EPISODES).open("rb") as lines,
+            progress(f"Replaying {self._task}/{name}", stated["episodes"]) as advance,
+        ):
+            for index, line in enumerate(lines):
+                count += 1
+                advance(1)
+                if problem is None:
+                    continue
+                row = msgspec.json.decode(line)
+                if difference := replay_difference(problem, row, index, stated["step_limit"]):
+                    yield f"episode {index}: {difference}"
+                self._result.episodes += 1
+                tally.add(row, digest(problem.identity(row["start"])), digest(problem.family(row["start"])))
+                if listed and self._splits:
+                    draw = next(listed, None)
+                    if not draw or draw.start != row["start"]:
+                        listed = None
+                        yield f"episode {index} is not the start that the key lists there"
+                    elif self._splits.noise_seed(draw.identity) != row["noise_seed"]:
+                        yield f"episode {index} does not have the noise seed that the key gives it"
+        if count != stated["episodes"]:
+            yield f"{receipt.EPISODES} has {count} episodes, and the summary says {stated['episodes']}"
+        elif (listed and next(listed, None)) or count > wanted:
+            yield f"it has {count} episodes, and the key lists another number"
+        if len(tally):
+            yield from _differences(stated, tally.figures())
+
+
+def _stored_settings(config: dict[str, Any]) -> RunSettings:
+    """The core's settings of a stored run. Its plugins need not be installed."""
+    plain = {kind: {"name": config[kind]["name"]} for kind in ("agent", "protocol", "problem")}
+    try:
+        return validate(RunSettings, config | plain | {"features": {}})
+    except InputError as error:
+        raise Damaged(f"run.json has settings that this Playfield can't read: {error}") from error
+
+
+def _hash_failures(hashes: dict[str, str], seal: dict[str, Any]) -> Iterator[str]:
+    for path in sorted({*hashes, *seal["files"]}):
+        if path not in hashes:
+            yield f"{path} is missing"
+        elif path not in seal["files"]:
+            yield f"{path} was added after scoring"
+        elif hashes[path] != seal["files"][path]:
+            yield f"{path} was changed after scoring"
+
+
+def _differences(stated: dict[str, Any], expected: dict[str, Any]) -> Iterator[str]:
+    for name, value in expected.items():
+        if not _same(stated.get(name), value):
+            yield f"the summary gives {name} as {stated.get(name)!r}, and it should be {value!r}"
+
+
+def _same(stated: Any, expected: Any) -> bool:
+    """Equal, but for the last digits of floats, in which machines may differ."""
+    if isinstance(expected, float):
+        return isinstance(stated, int | float) and math.isclose(stated, expected, rel_tol=1e-12, abs_tol=1e-12)
+    if isinstance(expected, list):
+        return isinstance(stated, list) and len(stated) == len(expected) and all(map(_same, stated, expected))
+    return bool(stated == expected)

@@ -1,0 +1,132 @@
+"""Reads Sokoban collections: the Boxoban files, and the usual .xsb, .sok and .txt dialects."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness import InputError, read_text
+from problems.boxoban.rules import Level
+
+LARGEST_FILE_MB = 256
+LONGEST_SIDE = 100
+
+_LONGEST_ROW = 4 * LONGEST_SIDE * LONGEST_SIDE  # A whole level may be written on one line, with "|".
+_CLEAN_ROW = re.compile(r"#[#@+$*. ]*#")
+_ROW = re.compile(r"[-_ \d(]*[#*][-_#@+$*. \d|()]*")
+_BROKEN_ROW = re.compile(r"[-_ \t]*#.*#[-_]*")
+_RUN = re.compile(r"(\d+)(\([^()]*\)|[^\d(])")
+_PIECES = frozenset("@+$.")
+_AS_FLOOR = str.maketrans("-_", "  ")
+
+
+def read_levels(path: Path) -> Iterator[tuple[Level, str]]:
+    """Yield each level with its name: its place in the file, from 0, as Boxoban numbers them."""
+    number = -1
+    for number, (line, rows) in enumerate(_boards(path)):
+        try:
+            yield _level(rows), str(number)
+        except ValueError as error:
+            raise InputError(f"{path}:{line}: the level that begins here {error}") from None
+    if number < 0:
+        raise InputError(f"{path} has no Sokoban level. Write rows of # (wall), @ (player), $ (box) and . (goal).")
+
+
+def _boards(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each run of board rows, with the number of its first line."""
+    rows: list[str] = []
+    first, in_comment = 0, False
+    for number, raw in enumerate([*read_text(path, LARGEST_FILE_MB).split("\n"), ""], 1):
+        line = raw.rstrip()
+        if not in_comment and (_CLEAN_ROW.fullmatch(line) or _is_row(line := line.replace("\xa0", " "), rows)):
+            first = first if rows else number
+            rows.append(line)
+            continue
+        # Rules of # or * between levels, and banners, have no pieces.
+        if rows and not _PIECES.isdisjoint("".join(rows)):
+            yield first, rows
+        rows = []
+        if line[:7].lower() == "comment":
+            marker = line.lower().replace("_", "-")
+            in_comment = marker == "comment:" or (in_comment and not marker.startswith("comment-end"))
+            opened = number
+    if in_comment:
+        raise InputError(f"{path}:{opened}: this comment is never closed. End it with a line `Comment-End:`.")
+
+
+def _is_row(line: str, above: list[str]) -> bool:
+    if _ROW.fullmatch(line):
+        # "#12" and "# 12" are titles: a run length is always followed by a cell.
+        return not line[-1].isdigit() and "#" in line + "".join(above[:1]) and not re.fullmatch(r"# *\d+\.", line)
+    # Prose between two walls inside a board is a typo, which must not pass for the board's end.
+    return bool(above and _BROKEN_ROW.fullmatch(line) and not re.search(r"[^\W\d_]{3}", line))
+
+
+def _level(rows: list[str]) -> Level:
+    cells, width = "".join(rows), len(rows[0])
+    is_boxed_in = (
+        not cells.strip("#@+$*. ")
+        and rows[0] == rows[-1] == "#" * width
+        and all(len(row) == width and row[0] == row[-1] == "#" for row in rows)
+    )
+    if not is_boxed_in:
+        rows = [row.translate(_AS_FLOOR).rstrip() for line in rows for row in _expanded(line).split("|") if row]
+        cells, width = "".join(rows), max(map(len, rows))
+    if max(len(rows), width) > LONGEST_SIDE:
+        raise ValueError(f"is {width} by {len(rows)} cells. The limit is {LONGEST_SIDE} each way.")
+    if strange := cells.strip("#@+$*. "):
+        raise ValueError(f"has the character {strange[0]!r}. Use only # @ + $ * . and a space, - or _ for floor.")
+    if (players := cells.count("@") + cells.count("+")) != 1:
+        raise ValueError(f"has {players} players. It needs one, and a line that is no row between it and the next.")
+    loose, placed, empty = cells.count("$"), cells.count("*"), cells.count(".") + cells.count("+")
+    if loose != empty:
+        raise ValueError(
+            f"has {loose + placed} boxes and {empty + placed} goals, which must match. A box on a goal is written *."
+        )
+    if not loose:
+        raise ValueError("is solved already. It needs a box that is not on a goal.")
+    return rows if is_boxed_in else _walled_in(rows, width)
+
+
+def _expanded(line: str) -> str:
+    """Write out run lengths: `3#` and `2(#-)`."""
+    room = _LONGEST_ROW
+
+    def repeat(run: re.Match[str]) -> str:
+        nonlocal room
+        times = int(run[1][:7])
+        if (room := room - times * len(run[2])) < 0:
+            raise ValueError(f"is too large. The limit is {LONGEST_SIDE} cells each way.")
+        return run[2].strip("()") * times
+
+    runs = 1
+    if len(line) > room:
+        raise ValueError(f"has a row of {len(line):,} characters. The limit is {LONGEST_SIDE} cells each way.")
+    while runs:
+        line, runs = _RUN.subn(repeat, line)
+    return line
+
+
+def _walled_in(rows: list[str], width: int) -> Level:
+    """Make a rectangle in which everything outside the walls is wall."""
+    grid = [list(row.ljust(width)) for row in rows]
+    edge = [(y, x) for y in range(len(grid)) for x in range(width) if y in (0, len(grid) - 1) or x in (0, width - 1)]
+    # Boxes on goals out here are ornament, and become wall too.
+    outside = {(y, x) for y, x in edge if grid[y][x] != "#"}
+    pending = list(outside)
+    while pending:
+        y, x = pending.pop()
+        if grid[y][x] in _PIECES:
+            raise ValueError(f"is not closed in: row {y + 1}, column {x + 1} can be reached from outside. Add walls.")
+        grid[y][x] = "#"
+        for near in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
+            if (
+                near not in outside
+                and 0 <= near[0] < len(grid)
+                and 0 <= near[1] < width
+                and grid[near[0]][near[1]] != "#"
+            ):
+                outside.add(near)
+                pending.append(near)
+    # An indent that all rows share is no part of the level.
+    indent = min(len(row) - len(row.lstrip()) for row in rows)
+    return ["".join(row[indent:]) for row in grid]

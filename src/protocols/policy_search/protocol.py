@@ -1,0 +1,61 @@
+"""The policy_search protocol: its workspace and its commands."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness import Command, Files, InputError, Json, PluginSettings, Protocol, Refusal, RunSettings
+from protocols.policy_search.feedback import feedback
+from protocols.policy_search.prompt import write_prompt
+
+_WORKSPACE = Path(__file__).parent / "workspace"
+
+
+class PolicySearchSettings(PluginSettings):
+    stop_when_solved: bool = False
+    """End the task at a submission that solves all its episodes."""
+
+
+class PolicySearch(Protocol[PolicySearchSettings]):
+    """The agent writes a controller, which is scored on episodes that it has never seen."""
+
+    settings_class = PolicySearchSettings
+
+    @classmethod
+    def check(cls, settings: PolicySearchSettings, run: RunSettings) -> None:
+        if run.problem.lifecycle != "multi_instance":
+            raise InputError(
+                "policy_search scores fresh episodes, so it can't go on with one live game. "
+                "Set problem.lifecycle=multi_instance."
+            )
+
+    def files(self) -> Files:
+        own = {str(path.relative_to(_WORKSPACE)): path.read_text() for path in sorted(_WORKSPACE.rglob("*.py"))}
+        return {**self.task.client_files(), **own}
+
+    def prompt(self) -> str:
+        return write_prompt(self.task, self.settings.stop_when_solved)
+
+    def reminder(self) -> str:
+        submissions = len(self.task.submissions)
+        state = f"Submissions so far: {submissions}." if submissions else "You have not submitted yet."
+        leave = ", or end the task with ExitTask" if self.task.settings.controller.exit_task_enabled else ""
+        return f"{state} Improve solution.py and run `python framework/control.py SubmitSolution`{leave}."
+
+    def commands(self) -> Mapping[str, Command]:
+        leave = {"ExitTask": self._exit_task} if self.task.settings.controller.exit_task_enabled else {}
+        return {"SubmitSolution": self._submit_solution, **leave}
+
+    def metrics(self) -> dict[str, Json]:
+        return {"submissions": len(self.task.submissions)}
+
+    def _submit_solution(self, arguments: dict[str, Json]) -> dict[str, Json]:
+        if arguments:
+            raise Refusal("SubmitSolution takes no arguments. It submits solution.py, at the top of the workspace.")
+        score = self.task.submissions.submit()
+        if self.settings.stop_when_solved and score.summary["solve_rate"] == 1:
+            self.task.stop("solved")
+        return {"submission": len(self.task.submissions) - 1, **feedback(self.task, score)}
+
+    def _exit_task(self, arguments: dict[str, Json]) -> dict[str, Json]:
+        self.task.stop("agent_exit")
+        return {"message": "The task has ended. There is nothing more to do."}

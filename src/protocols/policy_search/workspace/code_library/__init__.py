@@ -1,0 +1,1 @@
+"""Starting points. Use them, change them or ignore them."""

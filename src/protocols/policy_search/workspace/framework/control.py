@@ -1,0 +1,38 @@
+"""Runs a framework command and prints its reply: `python framework/control.py SubmitSolution`."""
+
+import json
+import sys
+from urllib.parse import quote
+
+from framework.connection import FrameworkError, request
+
+
+def layout(value: object, indent: str = "") -> str:
+    """JSON with one line for whatever is short, or is only a list of numbers."""
+    flat, deeper = json.dumps(value), indent + "  "
+    if isinstance(value, dict) and len(flat) > 100:
+        lines = [f"{deeper}{json.dumps(name)}: {layout(item, deeper)}" for name, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and len(flat) > 60 and isinstance(value[0], str | list | dict):
+        return "[\n" + ",\n".join(deeper + layout(item, deeper) for item in value) + f"\n{indent}]"
+    return flat
+
+
+def main(arguments: list[str]) -> int:
+    try:
+        if len(arguments) not in (1, 2) or arguments[0].startswith("-"):
+            commands = " | ".join(request("GET", "/v1/task")["commands"])
+            raise FrameworkError(f"usage: python framework/control.py {commands}")
+        options = json.loads(arguments[1]) if len(arguments) == 2 else None
+        print(layout(request("POST", f"/v1/commands/{quote(arguments[0], safe='')}", options)))
+    except FrameworkError as error:
+        print(json.dumps({"error": str(error)}))
+        return 1
+    except json.JSONDecodeError:
+        print(json.dumps({"error": "a command's arguments, if it has any, are one JSON object. Try it without."}))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
