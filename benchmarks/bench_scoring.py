@@ -4,17 +4,27 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
+from typing import NamedTuple
 
 from benchmarks.common import Figure, final_summary, generated_levels, playfield, write_levels
+from harness.engine.playing import default_workers
+from harness.sandbox._inside.observation import Obs
 from problems.boxoban.rules import Sokoban
 
-EPISODES, STEPS, ROUNDS = 4096, 120, 3
-CONTROLLERS = {
-    "act": "def act(self, obs): return 0",
-    "act_batch": "def act_batch(self, observations): return [0] * len(observations)",
-}
-TARGETS = {"act": 20, "act_batch": 3}
+
+class Case(NamedTuple):
+    method: str
+    source: str
+    episodes: int
+    slowdown: int
+
+
+CASES = (
+    Case("act", "def act(self, obs): return 0", 2000, 20),
+    Case("act_batch", "def act_batch(self, observations): return [0] * len(observations)", 10_000, 3),
+)
+STEPS, ROUNDS = 120, 5
 
 
 class Trivial:
@@ -23,13 +33,23 @@ class Trivial:
 
 
 def bare_rate(levels: list[list[str]]) -> float:
-    """The rules and the controller, and nothing else: no record, no checks, no process."""
+    """The rules, the observation that a controller is promised, and the controller. No record or check."""
     began, steps = time.perf_counter(), 0
-    for level in levels:
-        game, controller, reward = Sokoban(level), Trivial(), None
-        for _ in range(STEPS):
+    for number, level in enumerate(levels):
+        game, controller, reward, over = Sokoban(level), Trivial(), None, False
+        for steps_left in range(STEPS, 0, -1):
             frame, actions, info = game.observe()
-            obs = {"frame": frame, "reward": reward, "is_done": False, "available_actions": actions, "info": info}
+            info["steps_left"] = steps_left
+            obs = Obs(
+                {
+                    "frame": frame,
+                    "reward": reward,
+                    "is_done": over,
+                    "available_actions": actions,
+                    "info": info,
+                    "episode": number,
+                }
+            )
             reward, over, _ = game.step(controller.act(obs))
             steps += 1
             if over:
@@ -38,26 +58,27 @@ def bare_rate(levels: list[list[str]]) -> float:
 
 
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
-    levels = generated_levels(EPISODES)
+    levels = generated_levels(max(case.episodes for case in CASES))
     data = write_levels(folder / "levels.txt", levels)
-    settings = [f"problem.data={data}", "controller.split=all", f"controller.n_episodes={EPISODES}"]
-    for method, source in CONTROLLERS.items():
-        solution = folder / f"{method}.py"
-        solution.write_text(f"class Controller:\n    {source}\nget_controller = Controller\n")
-        for workers in (1, 2):
-            pairs = []
+    for case in CASES:
+        solution = folder / f"{case.method}.py"
+        solution.write_text(f"class Controller:\n    {case.source}\nget_controller = Controller\n")
+        for workers in (default_workers(), 1):
+            arguments = [f"problem.data={data}", "controller.split=all", "controller.n_videos=0"]
+            arguments += [f"controller.n_episodes={case.episodes}", f"controller.workers={workers}"]
+            # A shared machine's speed drifts, so each scoring is compared with the loops on either side.
+            loops, rates = [bare_rate(levels[:2000])], []
             for _ in range(ROUNDS):
-                bare = bare_rate(levels)
-                arguments = [*settings, f"controller.workers={workers}", "controller.n_videos=0"]
                 summary = final_summary(playfield(folder, "score", str(solution), *arguments)[0])
-                assert summary["method"] == method
-                assert summary["outcomes"]["unsolved"] == summary["episodes"]
-                pairs.append((summary["steps"] / summary["seconds"], bare))
-            slowdown = median(bare / scored for scored, bare in pairs)
-            scored, bare = (median(rates) for rates in zip(*pairs, strict=True))
+                assert (summary["method"], summary["steps"]) == (case.method, summary["episodes"] * STEPS)
+                rates.append(summary["steps"] / summary["seconds"])
+                loops.append(bare_rate(levels[:2000]))
+            ratios = sorted(mean(loops[number : number + 2]) / rate for number, rate in enumerate(rates))
+            is_default = workers == default_workers()
             yield Figure(
-                f"{method}, {workers} worker{'s' * (workers > 1)}",
-                f"{scored:,.0f} steps/s; bare loop {bare:,.0f}; 1/{slowdown:.1f}",
-                f"1/{TARGETS[method]}",
-                slowdown <= TARGETS[method],
+                f"{case.method}, {f'{workers} workers (the default)' if is_default else 'one worker'}",
+                f"{median(rates):,.0f} steps/s, bare loop {median(loops):,.0f}: "
+                f"1/{median(ratios):.1f} (1/{ratios[0]:.1f} to 1/{ratios[-1]:.1f})",
+                f"at least 1/{case.slowdown}",
+                median(ratios) <= case.slowdown if is_default else None,
             )

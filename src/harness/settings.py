@@ -119,7 +119,7 @@ class ControllerSettings(Settings):
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 64
     """Episodes that `act_batch` plays together."""
     workers: Annotated[int, Field(ge=1, le=256)] | None = None
-    """Sandboxes that play at once; null for one per core, up to four."""
+    """Sandboxes that play at once; null for one more than there are cores, up to four."""
     n_videos: NonNegativeInt = 2
     """How many of the final's first episodes are saved as GIFs."""
     exit_task_enabled: bool = True

@@ -4,6 +4,7 @@ A lane is a generator that yields whenever it would block. One thread means that
 locks, and costs far less per step than threads or asyncio do.
 """
 
+import gc
 import select
 import threading
 import time
@@ -17,49 +18,49 @@ TICK_SECONDS = 0.05
 T = TypeVar("T")
 Wait: TypeAlias = dict[int, int]
 """The poll events awaited on each descriptor."""
-Steps: TypeAlias = Generator[Wait, list[int], T]
-"""Work that is resumed with its ready descriptors, or with none once every tick."""
+Steps: TypeAlias = Generator[Wait, int | None, T]
+"""Work that is resumed with one descriptor that is ready, or with None once every tick."""
+
+# The observations of a batch are thousands of short-lived lists, which collecting would only walk.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
 
-class _Lane:
-    __slots__ = ("steps", "wait")
-
-    def __init__(self, steps: Steps[None]) -> None:
-        self.steps = steps
-        self.wait: Wait = {}
-
-
-def drive(work: Sequence[Steps[None]], cancel: threading.Event) -> None:
+def drive(lanes: Sequence[Steps[None]], cancel: threading.Event) -> None:
     poller = select.poll()
-    lanes = [_Lane(steps) for steps in work]
+    waits: dict[Steps[None], Wait] = {lane: {} for lane in lanes}
+    owners: dict[int, Steps[None]] = {}
 
-    def resume(lane: _Lane, ready: list[int] | None) -> None:
-        nonlocal lanes
+    def resume(lane: Steps[None], ready: int | None) -> None:
+        before = waits[lane]
         try:
-            wait = lane.steps.send(ready)  # type: ignore[arg-type]  # None starts a generator.
+            if (wait := lane.send(ready)) is before:
+                return
+            waits[lane] = wait
         except StopIteration:
             wait = {}
-            lanes = [other for other in lanes if other is not lane]
-        if wait is not lane.wait:
-            for descriptor in lane.wait:
-                poller.unregister(descriptor)
-            for descriptor, events in wait.items():
-                poller.register(descriptor, events)
-            lane.wait = wait
+            del waits[lane]
+        for descriptor in before:
+            poller.unregister(descriptor)
+        for descriptor, events in wait.items():
+            poller.register(descriptor, events)
+            owners[descriptor] = lane
 
+    gc.set_threshold(max(gc.get_threshold()[0], _ALLOCATIONS_BETWEEN_COLLECTIONS))
+    next_tick = 0.0
     try:
-        for lane in lanes:
-            resume(lane, None)
-        next_tick = 0.0
-        while lanes:
-            events = poller.poll(TICK_SECONDS * 1000)
-            if tick := (now := time.monotonic()) >= next_tick:
+        while waits:
+            if (now := time.monotonic()) >= next_tick:
                 next_tick = now + TICK_SECONDS
                 if cancel.is_set():
                     raise Cancelled
-            for lane in lanes:
-                if (ready := [descriptor for descriptor, _ in events if descriptor in lane.wait]) or tick:
-                    resume(lane, ready)
+                for lane in list(waits):
+                    resume(lane, None)
+            elif len(events := poller.poll(TICK_SECONDS * 1000)) == 1:
+                resume(owners[events[0][0]], events[0][0])
+            else:
+                # One event for each lane: it may close and reuse its other descriptors as it goes on.
+                for lane, descriptor in {owners[fd]: fd for fd, _ in reversed(events)}.items():
+                    resume(lane, descriptor)
     finally:
-        for steps in work:
-            steps.close()
+        for lane in lanes:
+            lane.close()

@@ -37,11 +37,16 @@ class Rules:
     controller_seed: Callable[[int], int]
 
 
+def default_workers() -> int:
+    """One more than there are cores keeps them busy while workers are forked and cleared away."""
+    return min(4, len(os.sched_getaffinity(0)) + 1)
+
+
 class Playing:
     def __init__(self, rules: Rules, settings: ControllerSettings, backend: Backend, snapshot: Snapshot) -> None:
         self._rules, self._settings = rules, settings
         caps = Caps(settings.memory_mb, settings.max_processes, file_mb=settings.memory_mb)
-        workers = settings.workers or min(4, len(os.sched_getaffinity(0)))
+        workers = settings.workers or default_workers()
         self._stations = [Station(backend, snapshot, caps, settings.seconds_to_load) for _ in range(workers)]
         self._cannot_load: Ending | None = None
         self._waiting: dict[int, tuple[Draw, Row]] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from harness.engine.episode import Episode
 from harness.engine.lanes import Steps
-from harness.engine.worker import Ending, Fault, Station, Worker
+from harness.engine.worker import PENDING, Ending, Fault, Station, Worker
 from harness.errors import InvalidAction
 from harness.problem import Json
 
@@ -42,8 +42,10 @@ class Segment:
         if len(self.playing) > 1:
             raise Fault("crash", "This controller has no act_batch.")
         for episode in self.playing:
-            while self._apply(episode, (yield from worker.call("act", episode.observe()))):
-                pass
+            worker.ask("act", episode.observe())
+            while (answer := worker.answer((yield worker.wait))) is PENDING or self._apply(episode, answer):
+                if answer is not PENDING:
+                    worker.ask("act", episode.observe())
         self.playing = []
 
     def _in_lockstep(self, worker: Worker) -> Steps[None]:

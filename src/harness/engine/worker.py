@@ -2,11 +2,10 @@
 
 import os
 import signal
-import socket
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from select import POLLIN, POLLOUT
+from select import POLLIN, POLLOUT, poll
 from typing import Any
 
 import msgspec
@@ -22,6 +21,7 @@ from harness.store.snapshot import Snapshot
 
 LARGEST_ANSWER = 1 << 20
 OUTPUT_LIMIT = 4 << 10
+PENDING = object()
 _LONGEST_ERROR = 4000
 _KEEPER_PATIENCE_SECONDS = 120
 
@@ -80,7 +80,7 @@ def _await_keeper(sandbox: Sandbox, extra_seconds: float = 0) -> Steps[None]:
     wait = {sandbox.control.fileno(): POLLIN}
     # Counted in ticks, so that a harness that was suspended does not blame the keeper.
     for _ in range(int((_KEEPER_PATIENCE_SECONDS + extra_seconds) / TICK_SECONDS)):
-        if (yield wait):
+        if (yield wait) is not None:
             return
     raise SandboxError("the sandbox stopped answering. Check that the machine has memory to spare.")
 
@@ -90,22 +90,21 @@ class Worker:
 
     def __init__(self, sandbox: Sandbox, caps: Caps, module: str, seed: int, seconds_to_load: float) -> None:
         self._sandbox, self._caps = sandbox, caps
-        ours, theirs = socket.socketpair()
-        ours.setblocking(False)
-        self._channel = ours.detach()
-        self._printed, printing = os.pipe()
-        os.set_blocking(self._printed, False)
-        with theirs:
-            sandbox.order([theirs.fileno(), printing], do="start", module=module, seed=seed, seconds=seconds_to_load)
-        os.close(printing)
+        (calls, self._calls), (self._answers, answers), (self._printed, printing) = os.pipe(), os.pipe(), os.pipe()
+        sandbox.order([calls, answers, printing], do="start", module=module, seed=seed, seconds=seconds_to_load)
+        for theirs in (calls, answers, printing):
+            os.close(theirs)
+        for ours in (self._calls, self._answers, self._printed):
+            os.set_blocking(ours, False)
         self._output = CappedOutput(OUTPUT_LIMIT, keep_end=False)
-        self._wait = dict.fromkeys((self._channel, self._printed, sandbox.control.fileno()), POLLIN)
+        self.wait = {self._answers: POLLIN}
+        self._unsent = self._received = b""
         self._allowance = f"{seconds_to_load:g} s for loading (controller.seconds_to_load)"
         self._silent_since: float | None = None
 
     def loaded(self) -> Steps[list[Any]]:
         """Wait for `get_controller()`, and return which methods its result has."""
-        methods = yield from self._exchange(b"")
+        methods = yield from self._await_answer()
         return methods if isinstance(methods, list) else []
 
     def allow(self, seconds: float) -> None:
@@ -113,50 +112,70 @@ class Worker:
         self._allowance = f"{seconds:g} s (controller.seconds_per_episode)"
 
     def call(self, method: str, argument: Json) -> Steps[Json]:
+        self.ask(method, argument)
+        return self._await_answer()
+
+    def ask(self, method: str, argument: Json) -> None:
+        """With `answer`, the two halves of `call`, for a loop that can't afford a generator a step."""
         body = _encode((method, argument))
-        return self._exchange(len(body).to_bytes(4) + body)
-
-    def _exchange(self, unsent: bytes | memoryview) -> Steps[Json]:
-        channel, received = self._channel, b""
         self._silent_since = None
-        while True:
-            try:
-                if unsent:
-                    sent = os.write(channel, unsent)
-                    unsent = memoryview(unsent)[sent:] if sent < len(unsent) else b""
-            except BlockingIOError:
-                pass
-            except ConnectionError:
-                unsent = b""  # It may have said why before it went.
-            ready = yield self._wait | {channel: POLLIN | POLLOUT} if unsent else self._wait
-            if channel in ready:
-                try:
-                    if not (data := os.read(channel, 1 << 16)):
-                        raise _Vanished
-                    received += data
-                except BlockingIOError:
-                    pass
-                except ConnectionError:
-                    raise _Vanished from None
-                if len(received) >= 4:
-                    length = int.from_bytes(received[:4])
-                    if length > LARGEST_ANSWER:
-                        raise Fault("invalid_action", f"The answer is larger than {LARGEST_ANSWER >> 20} MB.")
-                    if len(received) >= length + 4:
-                        return _open(received)
-            self._attend(ready)
+        self._send(len(body).to_bytes(4) + body)
 
-    def _attend(self, ready: list[int]) -> None:
+    def answer(self, ready: int | None) -> Json:
+        """Take what a `yield` of `wait` gave. Return the answer, or `PENDING`."""
+        if ready == self._answers:
+            try:
+                if not (data := os.read(self._answers, 1 << 16)):
+                    raise _Vanished
+            except BlockingIOError:
+                data = b""
+            message = self._received + data
+            length = int.from_bytes(message[:4])
+            if len(message) >= length + 4:
+                self._received = b""
+                return _open(message)
+            if length > LARGEST_ANSWER:
+                raise Fault("invalid_action", f"The answer is larger than {LARGEST_ANSWER >> 20} MB.")
+            self._received = message
+        elif ready == self._calls:
+            self._send(self._unsent)
+        self._attend(ready)
+        return PENDING
+
+    def _await_answer(self) -> Steps[Json]:
+        while (answer := self.answer((yield self.wait))) is PENDING:
+            pass
+        return answer
+
+    def _send(self, message: bytes) -> None:
+        try:
+            sent = os.write(self._calls, message)
+        except BlockingIOError:
+            sent = 0
+        except BrokenPipeError:
+            sent = len(message)  # It may have said why before it went.
+        if sent < len(message) or self._unsent:
+            self._unsent = message[sent:]
+            self._watch(self._calls, POLLOUT if self._unsent else 0)
+
+    def _watch(self, descriptor: int, events: int) -> None:
+        self.wait = {fd: mask for fd, mask in (self.wait | {descriptor: events}).items() if mask}
+
+    def _attend(self, ready: int | None) -> None:
         """While no whole answer has come: take output, and tell the keeper how long we have waited."""
-        if self._printed in ready:
+        if ready == self._printed:
             self._take_output()
-        elif self._sandbox.control.fileno() in ready and self._channel not in ready:
-            raise _Vanished
+        elif ready is None and self._take_output():
+            # Only a worker that prints is watched for it, as each descriptor makes every step dearer.
+            self._watch(self._printed, POLLIN)
         now = time.monotonic()
         if self._silent_since is None:
             self._silent_since = now
         elif (silence := now - self._silent_since) >= TICK_SECONDS:
             self._silent_since = now
+            control = self._sandbox.control.fileno()
+            if _is_readable(control) and not _is_readable(self._answers):
+                raise _Vanished  # The keeper has gone, and nobody is keeping time.
             # A longer gap means that we were held up ourselves.
             self._sandbox.order(do="silent", seconds=min(silence, 2 * TICK_SECONDS))
 
@@ -165,7 +184,7 @@ class Worker:
             if data := os.read(self._printed, 1 << 16):
                 self._output.add(data)
                 return True
-            self._wait = {fd: events for fd, events in self._wait.items() if fd != self._printed}
+            self._watch(self._printed, 0)
         return False
 
     def finish(self, fault: Fault | None) -> Steps[Ending]:
@@ -197,8 +216,14 @@ class Worker:
         return fault
 
     def close(self) -> None:
-        os.close(self._channel)
-        os.close(self._printed)
+        for descriptor in (self._calls, self._answers, self._printed):
+            os.close(descriptor)
+
+
+def _is_readable(descriptor: int) -> bool:
+    poller = poll()
+    poller.register(descriptor, POLLIN)
+    return bool(poller.poll(0))
 
 
 def _open(message: bytes) -> Json:

@@ -1,5 +1,6 @@
 """Boxoban as a Playfield problem."""
 
+import re
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -71,8 +72,8 @@ class Boxoban(Problem[BoxobanSettings]):
     def difficulty(self, start: Level) -> str:
         """A band of the summed distance from each box to its nearest goal: a floor on the pushes."""
         cells, width = "".join(start), len(start[0])
-        goals = [divmod(at, width) for at, cell in enumerate(cells) if cell in ".*+"]
-        boxes = [divmod(at, width) for at, cell in enumerate(cells) if cell == "$"]
+        goals = [divmod(found.start(), width) for found in re.finditer("[.*+]", cells)]
+        boxes = [divmod(found.start(), width) for found in re.finditer("[$]", cells)]
         distance = sum(min(abs(y - row) + abs(x - column) for row, column in goals) for y, x in boxes)
         low = distance - distance % _DIFFICULTY_BAND
         return f"distance {low}-{low + _DIFFICULTY_BAND - 1}"

@@ -24,7 +24,8 @@ from .temporary import TemporaryFolder
 from .watchdog import Watchdog
 
 _TICK_SECONDS = 0.02
-_LARGEST_ORDER = 1 << 17
+_inbox = bytearray(1 << 18)
+_ROOM_FOR_DESCRIPTORS, _CLOSE_ON_EXEC = socket.CMSG_SPACE(3 * 4), int(socket.MSG_CMSG_CLOEXEC)
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 _prctl = ctypes.CDLL(None).prctl
 
@@ -42,6 +43,10 @@ class Keeper:
             worker.warm_up(self._setup["folder"], **self._setup["warm"])
             for folder in self._folders:
                 folder.empty()  # Some libraries leave files when they are imported.
+        os.chdir(self._setup["folder"])
+        _lower_limit(resource.RLIMIT_FSIZE, self._setup["file_bytes"])
+        if self._setup["confined"]:  # Elsewhere this limit counts all of the user's processes.
+            _lower_limit(resource.RLIMIT_NPROC, self._setup["processes"] + 1)
         gc.freeze()  # A child's collections would otherwise copy every page of the heap.
         self._send({"ready": True})
         while True:
@@ -51,10 +56,10 @@ class Keeper:
                 self._send(report | {"clean": all(folder.empty() for folder in self._folders)})
 
     def _receive(self) -> tuple[dict[str, Any], list[int]]:
-        message, descriptors, _, _ = socket.recv_fds(self._control, _LARGEST_ORDER, 3)
-        if not message:
+        size, attached, _, _ = self._control.recvmsg_into([_inbox], _ROOM_FOR_DESCRIPTORS, _CLOSE_ON_EXEC)
+        if not size:
             raise ConnectionResetError
-        return msgspec.json.decode(message), descriptors
+        return msgspec.json.decode(_inbox[:size]), memoryview(attached[0][2]).cast("i").tolist() if attached else []
 
     def _send(self, message: dict[str, Any]) -> None:
         self._control.send(msgspec.json.encode(message))
@@ -81,28 +86,17 @@ class Keeper:
         return watchdog.finish()
 
     def _become(self, job: dict[str, Any], descriptors: list[int]) -> None:
-        self._control.close()
+        os.close(self._control.fileno())
         os.setpgid(0, 0)
         _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
-        os.chdir(self._setup["folder"])
         if "argv" in job:
             for target, descriptor in enumerate(descriptors):
                 os.dup2(descriptor, target)
-                os.close(descriptor)
-            self._cap_processes()
             _execute(job["argv"], job["environment"])
-        else:
-            channel, output = descriptors
-            os.dup2(output, 1)
-            os.dup2(output, 2)
-            os.close(output)
-            self._cap_processes()
-            worker.serve(channel, self._setup["folder"], job["module"], job["seed"])
-
-    def _cap_processes(self) -> None:
-        _lower_limit(resource.RLIMIT_FSIZE, self._setup["file_bytes"])
-        if self._setup["confined"]:  # Elsewhere this limit counts all of the user's processes.
-            _lower_limit(resource.RLIMIT_NPROC, self._setup["processes"] + 1)
+        calls, answers, output = descriptors
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        worker.serve(calls, answers, self._setup["folder"], job["module"], job["seed"])
 
 
 def _lower_limit(which: int, value: int) -> None:

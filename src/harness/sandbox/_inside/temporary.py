@@ -1,7 +1,6 @@
 """The sandbox's temporary folders: how much they hold, and emptying them between episodes."""
 
 import os
-import shutil
 import stat
 
 _BYTES_PER_INODE = 1024  # What the kernel's own tmpfs accounting assumes.
@@ -42,6 +41,8 @@ class TemporaryFolder:
         return True
 
     def _remove_contents(self) -> None:
+        import shutil  # Not in the keeper: it brings three compression libraries, which slow every fork.
+
         if os.stat(self._path).st_mode != self._pristine[0]:
             os.chmod(self._path, stat.S_IMODE(self._pristine[0]))
         for entry in os.scandir(self._path):

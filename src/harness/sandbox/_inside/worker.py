@@ -4,6 +4,7 @@ Every message is a 4-byte length and a body. A call is MessagePack: a method's n
 An answer is one letter for its kind and then JSON. The harness trusts none of it.
 """
 
+import gc
 import importlib
 import importlib.machinery
 import io
@@ -12,7 +13,7 @@ import random
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from types import CodeType, ModuleType
 from typing import Any
@@ -89,6 +90,8 @@ def warm_up(folder: str, libraries: list[str], sources: list[str]) -> None:
         path = os.path.join(folder, source)
         with suppress(Exception), warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
             _compiled[path] = compile(file.read(), path, "exec", dont_inherit=True)
+    # A batch of observations is thousands of lists, none of them garbage: don't collect for each.
+    gc.set_threshold(50_000)
     loader: Any = importlib.machinery.SourceFileLoader
     read_code = loader.get_code
     loader.get_code = lambda self, name: _compiled.get(self.path) or read_code(self, name)
@@ -125,43 +128,38 @@ def _failure(error: BaseException) -> bytes:
     return (OUT_OF_MEMORY if isinstance(error, MemoryError) else CRASH) + _encode(text)
 
 
-def _answer(method: Callable[[Any], Any], argument: Any) -> bytes:
-    result = method([*map(Obs, argument)] if type(argument) is list else Obs(argument))
-    try:
-        return RESULT + _encode(result)
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        return NOT_PLAIN + _encode(str(error))
-
-
-def _send(channel: int, body: bytes) -> None:
+def _send(answers: int, body: bytes) -> None:
     message = len(body).to_bytes(4) + body
-    sent = os.write(channel, message)
+    sent = os.write(answers, message)
     while sent < len(message):
-        sent += os.write(channel, memoryview(message)[sent:])
+        sent += os.write(answers, memoryview(message)[sent:])
 
 
-def _receive(channel: int) -> Any:
-    message = os.read(channel, 1 << 16)
-    while len(message) < 4 or len(message) - 4 < int.from_bytes(message[:4]):
-        if not (more := os.read(channel, 1 << 20)):
-            os._exit(0)
-        message += more
-    return _decode(message[4:])
+def _answer_calls(controller: Any, calls: int, answers: int) -> None:
+    while message := os.read(calls, 1 << 16):
+        while len(message) < 4 or len(message) - 4 < int.from_bytes(message[:4]):
+            message += os.read(calls, 1 << 16) or os._exit(0)
+        name, argument = _decode(message[4:])
+        result = getattr(controller, name)([*map(Obs, argument)] if type(argument) is list else Obs(argument))
+        try:
+            answer = RESULT + _encode(result)
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            answer = NOT_PLAIN + _encode(str(error))
+        _send(answers, answer)
 
 
-def serve(channel: int, folder: str, module_name: str, seed: int) -> None:
-    os.set_inheritable(channel, False)
-    me, getpid = os.getpid(), os.getpid
+def serve(calls: int, answers: int, folder: str, module_name: str, seed: int) -> None:
+    def disconnect() -> None:
+        os.dup2(0, calls)
+        os.dup2(0, answers)
+
+    os.register_at_fork(after_in_child=disconnect)  # A copy that the controller forks must not answer too.
     try:
         controller = _load(folder, module_name, seed)
         methods = [name for name in METHODS if callable(getattr(controller, name, None))]
         if not methods:
             raise TypeError("get_controller() must return an object with act(obs) or act_batch(observations)")
-        answer = RESULT + _encode(methods)
-        while getpid() == me:  # A copy that the controller forked must not answer too.
-            _send(channel, answer)
-            name, argument = _receive(channel)
-            answer = _answer(getattr(controller, name), argument)
+        _send(answers, RESULT + _encode(methods))
+        _answer_calls(controller, calls, answers)
     except BaseException as error:  # sys.exit() too: it is the controller's fault like any other.
-        if getpid() == me:
-            _send(channel, _failure(error))
+        _send(answers, _failure(error))
