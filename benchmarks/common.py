@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -40,15 +40,23 @@ def final_summary(result: dict[str, Any]) -> dict[str, Any]:
     return summary
 
 
-def generated_levels(count: int, keep: Callable[[list[str]], bool] = bool) -> list[list[str]]:
+def generated_levels(count: int) -> list[list[str]]:
     rng, levels = Random(0), []
     while len(levels) < count:
-        if (level := generate(rng, lambda _: True)) and keep(level):
+        if level := generate(rng, lambda _: True):
             levels.append(level)
     return levels
 
 
-def write_levels(path: Path, levels: list[list[str]]) -> Path:
+def write_levels(path: Path, levels: Iterable[list[str]]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"; {number}\n" + "\n".join(level) + "\n\n" for number, level in enumerate(levels)))
     return path
+
+
+def scattered_levels(count: int, seed: int = 0) -> Iterator[list[str]]:
+    """Well-formed 10x10 levels, quickly, for where it does not matter whether they can be solved."""
+    rng, cells = Random(seed), list("@$$$$...." + "#" * 25 + " " * 30)
+    for _ in range(count):
+        rng.shuffle(cells)
+        yield ["#" * 10, *(f"#{''.join(cells[row : row + 8])}#" for row in range(0, 64, 8)), "#" * 10]

@@ -1,32 +1,50 @@
 """The connection to the framework's HTTP API. Each thread of each process keeps one open."""
 
-import http.client
 import os
+import re
 import socket
 import threading
 from typing import Any
 
 import msgspec
 
+_CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)")
+
 
 class FrameworkError(Exception):
     """The framework turned a request down. The message says what to do next."""
 
 
-class _Connection(http.client.HTTPConnection):
+class _Connection:
+    """Just the HTTP/1.1 that the framework speaks: `http.client` alone takes longer than a whole step."""
+
     def __init__(self) -> None:
         if "PLAYFIELD_SOCKET" not in os.environ:
             raise FrameworkError(
                 "the framework can't be reached from here. A scored controller has no environment: "
                 "it must decide from its observations alone."
             )
-        super().__init__("localhost")
         self.owner = os.getpid()
-        self.headers = {"Authorization": f"Bearer {os.environ['PLAYFIELD_TOKEN']}", "Content-Type": "application/json"}
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.connect(os.environ["PLAYFIELD_SOCKET"])
+        token = os.environ["PLAYFIELD_TOKEN"]
+        self._headers = f"Host: localhost\r\nAuthorization: Bearer {token}\r\nContent-Type: application/json"
 
-    def connect(self) -> None:
-        self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.connect(os.environ["PLAYFIELD_SOCKET"])
+    def exchange(self, method: str, path: str, content: bytes) -> tuple[int, bytearray]:
+        head = f"{method} {path} HTTP/1.1\r\n{self._headers}\r\nContent-Length: {len(content)}\r\n\r\n"
+        self.socket.sendall(head.encode() + content)
+        reply = bytearray()
+        while (body_at := reply.find(b"\r\n\r\n") + 4) < 4:
+            reply += self._more()
+        length = _CONTENT_LENGTH.search(reply[:body_at])
+        while length and len(reply) < body_at + int(length[1]):
+            reply += self._more()
+        return int(reply[9:12]), reply[body_at:]
+
+    def _more(self) -> bytes:
+        if not (data := self.socket.recv(1 << 16)):
+            raise FrameworkError("the framework closed the connection. The task has probably ended.")
+        return data
 
 
 _local = threading.local()
@@ -39,17 +57,14 @@ def _plain(value: Any) -> Any:
 
 
 def request(method: str, path: str, body: Any = None) -> Any:
+    content = b"" if body is None else msgspec.json.encode(body, enc_hook=_plain)
     connection = getattr(_local, "connection", None)
     if connection is None or connection.owner != os.getpid():
-        connection = _local.connection = _Connection()
-    content = None if body is None else msgspec.json.encode(body, enc_hook=_plain)
-    try:
-        connection.request(method, path, content, connection.headers)
-        response = connection.getresponse()
-        reply = response.read()
-    except BaseException:
-        connection.close()  # Half an exchange would confuse the next one.
-        raise
-    if response.status >= 400:
+        connection = _Connection()
+    _local.connection = None  # Half an exchange, or one that ended badly, must not confuse the next.
+    status, reply = connection.exchange(method, path, content)
+    if status < 500:
+        _local.connection = connection
+    if status >= 400:
         raise FrameworkError(msgspec.json.decode(reply)["error"] if reply.startswith(b"{") else reply.decode())
     return msgspec.json.decode(reply) if reply else None
