@@ -37,4 +37,6 @@ def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
         return
     theirs = shortest_solutions([level for level, _ in islice(read_levels(file), LEVELS)])
     yield Figure("shortest solution, unfiltered", "median {1:g} steps (quartiles {0:g}, {2:g})".format(*theirs))
-    yield Figure("generated against unfiltered", f"{ours[1] / theirs[1]:.0%}", "at least 80%", ours[1] >= 0.8 * theirs[1])
+    yield Figure(
+        "generated against unfiltered", f"{ours[1] / theirs[1]:.0%}", "at least 80%", ours[1] >= 0.8 * theirs[1]
+    )

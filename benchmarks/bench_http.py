@@ -54,7 +54,9 @@ def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
             peer_rounds.append(float(subprocess.run(command, capture_output=True, check=True, cwd=folder).stdout))
     peer = median(peer_rounds) if python else None
     yield Figure("OpenEnv, a counter, async client", f"{peer:,.0f} steps/s" if peer else "not measured: no install")
-    for what, rates, factor in zip(("single steps", "120 steps a request"), zip(*rounds, strict=True), (1, 10), strict=True):
+    for what, rates, factor in zip(
+        ("single steps", "120 steps a request"), zip(*rounds, strict=True), (1, 10), strict=True
+    ):
         rate = median(rates)
         if peer:
             value = f"{rate:,.0f} steps/s: {rate / peer:.1f} times OpenEnv"

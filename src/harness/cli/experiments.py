@@ -14,9 +14,10 @@ from omegaconf import DictConfig
 
 from harness.cli.output import columns, emit
 from harness.config import CONFIG_NAME, hydra_session, load_settings, settings_from, sweep_jobs
-from harness.errors import InputError
+from harness.errors import InputError, PlayfieldError
 from harness.running.experiment import Result, check_run, check_score, run_experiment, score_controller
 from harness.settings import RunSettings
+from harness.terminal import note
 
 
 def run(arguments: Namespace) -> int:
@@ -34,12 +35,21 @@ def _launch(arguments: Namespace, check: Callable[[RunSettings], None], job: Cal
     if folder and not folder.is_dir():
         raise InputError(f"--config-dir: {folder} is not a folder. Check the path.")
     results: list[Result] = []
+    errors: list[PlayfieldError] = []
 
     def carry_out(config: DictConfig) -> None:
-        results.append(job(settings_from(config)) | {"overrides": list(HydraConfig.get().overrides.task)})
+        own_overrides = list(HydraConfig.get().overrides.task)
+        try:
+            result = job(settings_from(config))
+        except PlayfieldError as error:  # Kept from Hydra, which would add lines of its own.
+            errors.append(error)
+            if arguments.multirun:
+                note(f"Not started: {' '.join(own_overrides)}: {error}")
+            return
+        results.append(result | {"overrides": own_overrides})
         if not arguments.json:
             emit(arguments, {}, _describe(results[-1], with_overrides=arguments.multirun))
-        if results[-1]["state"] == "interrupted":
+        if result["state"] == "interrupted":
             raise KeyboardInterrupt  # The rest of a sweep must not start.
 
     flags = ["--multirun"] * arguments.multirun + ["--resolve"] * arguments.resolve
@@ -52,9 +62,11 @@ def _launch(arguments: Namespace, check: Callable[[RunSettings], None], job: Cal
     except KeyboardInterrupt:
         if not results or results[-1]["state"] != "interrupted":
             raise
+    if errors and not results:
+        raise errors[0]
     if arguments.json and results:
         emit(arguments, {"runs": results} if arguments.multirun else results[0], [])
-    return 0 if all(result["state"] in ("finished", "dry_run") for result in results) else 1
+    return 0 if not errors and all(result["state"] in ("finished", "dry_run") for result in results) else 1
 
 
 def _through_hydra(

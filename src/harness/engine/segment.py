@@ -9,9 +9,8 @@ from harness.engine.episode import Episode
 from harness.engine.lanes import Steps
 from harness.engine.worker import PENDING, Ending, Fault, Station, Worker
 from harness.errors import InvalidAction
+from harness.nesting import DEEPEST, is_too_deep
 from harness.problem import Json
-
-_DEEPEST_NESTING = 32
 
 
 @dataclass
@@ -86,7 +85,8 @@ class Segment:
 
 def _unwrap(episode: Episode, answer: dict[str, Json] | list[Json]) -> list[Json]:
     """Store an answer's notes, and return its actions."""
-    _limit_nesting(answer)
+    if is_too_deep(answer):
+        raise InvalidAction(f"The answer is nested more than {DEEPEST} deep.")
     if isinstance(answer, list):
         return [answer]
     if "notes" in answer:
@@ -98,13 +98,3 @@ def _unwrap(episode: Episode, answer: dict[str, Json] | list[Json]) -> list[Json
     if type(answer["plan"]) is not list or not answer["plan"]:
         raise InvalidAction(f"A plan must be a list of at least one action, not {reprlib.repr(answer['plan'])}.")
     return answer["plan"]
-
-
-def _limit_nesting(value: Json) -> None:
-    """What is stored must be readable again by any JSON parser."""
-    level = [value]
-    for _ in range(_DEEPEST_NESTING):
-        items = (item for one in level for item in (one.values() if type(one) is dict else one))
-        if not (level := [item for item in items if type(item) is dict or type(item) is list]):
-            return
-    raise InvalidAction(f"The answer is nested more than {_DEEPEST_NESTING} deep.")

@@ -4,9 +4,9 @@ import asyncio
 import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Body, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
@@ -15,7 +15,7 @@ from harness.protocol import Command
 from harness.running.task import Task
 from harness.server.environments import Environments
 from harness.server.guard import Guard
-from harness.server.schemas import ErrorReply, TaskReply
+from harness.server.schemas import Arguments, ErrorReply, TaskReply
 
 _SEE_ROUTES = "GET /openapi.json describes every route."
 
@@ -50,7 +50,7 @@ class Api:
             problem=problem.settings.name, task=problem.task, commands=[*self._commands], left=self._task.budget.left()
         )
 
-    async def command(self, name: str, arguments: dict[str, Any] | None = None) -> Response:
+    async def command(self, name: str, arguments: Annotated[Arguments | None, Body()] = None) -> Response:
         """Run one of the protocol's commands, such as SubmitSolution. They run one at a time."""
         if name not in self._commands:
             raise HTTPException(404, unknown_name("command", name, self._commands))

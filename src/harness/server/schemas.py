@@ -2,9 +2,20 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from harness.nesting import DEEPEST, is_too_deep
 
 MOST_ACTIONS = 10_000
+
+
+def _shallow(value: Any) -> Any:
+    if is_too_deep(value):
+        raise ValueError(f"it is nested more than {DEEPEST} deep")
+    return value
+
+
+Arguments = Annotated[dict[str, Any], AfterValidator(_shallow)]
 
 
 class _Request(BaseModel):
@@ -16,11 +27,11 @@ class ResetRequest(_Request):
 
 
 class StepRequest(_Request):
-    action: Any
+    action: Annotated[Any, AfterValidator(_shallow)]
 
 
 class StepsRequest(_Request):
-    actions: Annotated[list[Any], Field(min_length=1, max_length=MOST_ACTIONS)]
+    actions: Annotated[list[Any], Field(min_length=1, max_length=MOST_ACTIONS), AfterValidator(_shallow)]
 
 
 class Observation(BaseModel):

@@ -18,9 +18,11 @@ class EventLog:
         self._lock = threading.Lock()
 
     def record(self, kind: str, /, **fields: Any) -> None:
-        line = json.dumps({"format": FORMAT, "time": round(time.time(), 3), "type": kind, **fields}) + "\n"
+        line = json.dumps({"format": FORMAT, "time": round(time.time(), 3), "type": kind, **fields})
+        if "NaN" in line or "Infinity" in line:  # JSON has no such numbers, so they become null.
+            line = json.dumps(json.loads(line, parse_constant=lambda _: None))
         with self._lock, self._path.open("a") as file:
-            file.write(line)
+            file.write(line + "\n")
 
 
 def read_events(path: Path) -> Iterator[dict[str, Any]]:

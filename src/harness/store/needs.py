@@ -1,11 +1,11 @@
 """Works out what a Python file needs by reading it. Nothing is imported or run."""
 
 import ast
-import os
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 LARGEST_SOURCE = 2 << 20
 """Larger files are not parsed: a syntax tree takes hundreds of times the memory of its text."""
@@ -21,36 +21,43 @@ class Needs:
     libraries: set[str] = field(default_factory=set)
     """What they import from outside the folder."""
     named: set[str] = field(default_factory=set)
-    """Files whose name, or whose folder's name, is a string in them."""
+    """Files whose path is spelled out by strings in them."""
     matched: set[str] = field(default_factory=set)
-    """Files that a glob or an f-string in them could stand for."""
+    """Files in a folder that they name, or that a glob or an f-string could stand for."""
 
 
 def find_needs(entry: str, paths: Collection[str], read: Callable[[str], bytes]) -> Needs:
     needs = Needs([entry])
     local = {path.partition("/")[0].removesuffix(".py") for path in paths if path.endswith(".py")}
-    strings: set[str] = set()
+    words: set[str] = set()
+    last_words: set[str] = set()
     for path in needs.modules:  # The list grows as imports are found.
-        for node in _nodes(read(path)):
-            if (text := _text_of(node)) is not None:
-                strings.add(text)
-            for module in _imported(node, path):
-                needs.modules += [file for file in _files_of(module) if file in paths and file not in needs.modules]
-                if module.partition(".")[0] not in local and "__main__" not in module and len(module) < 100:
-                    needs.libraries.add(module)
-            # importlib.import_module("helper"), and open("helper.py").
-            for file in (*_files_of(text), text) if text else ():
-                if file.endswith(".py") and file in paths and file not in needs.modules:
-                    needs.modules.append(file)
-    names = {os.path.basename(text.rstrip("/")) for text in strings if len(text) <= _LONGEST_NAME}
-    patterns = sorted(name for name in names if "*" in name and name.strip("*._- "))[:_MOST_PATTERNS]
+        nodes = list(_nodes(read(path)))
+        modules = [module for node in nodes for module in _imported(node, path)]
+        needs.libraries.update(module for module in modules if _is_library(module, local))
+        for text in _strings(nodes):
+            parts = text.rstrip("/").split("/")
+            words.update(parts)
+            last_words.add(parts[-1])
+            modules.append(text.removesuffix(".py"))  # As in importlib.import_module("helper").
+        for file in (file for module in modules for file in _files_of(module)):
+            if file in paths and file not in needs.modules:
+                needs.modules.append(file)
+
+    words.update(folder for module in needs.modules for folder in module.split("/")[:-1])
+    patterns = sorted(word for word in words if "*" in word and word.strip("*._-: "))[:_MOST_PATTERNS]
     for path in paths:
         parts = path.split("/")
-        if names.intersection(parts):
+        spelled = list(takewhile(words.__contains__, parts))
+        if spelled == parts:
             needs.named.add(path)
-        elif any(fnmatchcase(parts[-1], pattern) for pattern in patterns):
+        elif last_words.intersection(spelled) or any(fnmatchcase(parts[len(spelled)], one) for one in patterns):
             needs.matched.add(path)
     return needs
+
+
+def _is_library(module: str, local: set[str]) -> bool:
+    return module.partition(".")[0] not in local and "__main__" not in module and len(module) < 100
 
 
 def _nodes(source: bytes) -> Iterator[ast.AST]:
@@ -61,12 +68,18 @@ def _nodes(source: bytes) -> Iterator[ast.AST]:
         return iter(())  # The sandbox will report it, as the controller's own fault.
 
 
-def _text_of(node: ast.AST) -> str | None:
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return node.value if len(node.value) <= _LONGEST_NAME else None
-    if isinstance(node, ast.JoinedStr):
-        return "".join(str(part.value) if isinstance(part, ast.Constant) else "*" for part in node.values)
-    return None
+def _strings(nodes: list[ast.AST]) -> Iterator[str]:
+    """Those that could be paths. Keys such as "data" or "notes" are not, whatever lies beside the file."""
+    keys = {id(key) for node in nodes if isinstance(node, ast.Dict) for key in node.keys}
+    keys.update(id(node.slice) for node in nodes if isinstance(node, ast.Subscript))
+    for node in nodes:
+        text = ""
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in keys:
+            text = node.value
+        elif isinstance(node, ast.JoinedStr):
+            text = "".join(str(part.value) if isinstance(part, ast.Constant) else "*" for part in node.values)
+        if 0 < len(text) <= _LONGEST_NAME:
+            yield text
 
 
 def _imported(node: ast.AST, path: str) -> list[str]:

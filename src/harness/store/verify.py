@@ -215,7 +215,10 @@ class _TaskCheck:
         elif (listed and next(listed, None)) or count > wanted:
             yield f"it has {count} episodes, and the key lists another number"
         if len(tally):
-            yield from _differences(stated, tally.figures())
+            figures = tally.figures()
+            if figures["distinct_starts"] != count:
+                yield "its episodes repeat a start, which no list does"
+            yield from _differences(stated, figures)
 
 
 def _stored_settings(config: dict[str, Any]) -> RunSettings:

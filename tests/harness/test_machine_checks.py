@@ -1,0 +1,98 @@
+"""`doctor` and `probe`, on this machine and on private views of it that refuse a sandbox."""
+
+import os
+
+import pytest
+
+from harness.checks import probe
+from harness.sandbox.refusals import explain_refusal
+from harness.sandbox.unconfined import Unconfined
+from support import EXAMPLE
+
+
+def findings(lab, status, **options):
+    return {check["name"]: check for check in lab.json("doctor", status=status, **options)["checks"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("user", ["this user", "an ordinary user"])
+def test_every_rule_and_cap_holds_and_every_control_works(lab, user):
+    if user != "this user" and os.geteuid():
+        pytest.skip("this user is an ordinary one")
+    probes = lab.json("probe", wrapper=lab.as_ordinary_user() if user != "this user" else ())["probes"]
+    assert {one["rule"] for one in probes} == {"R1", "R2", "R3", "R4", "R5", "R6", "caps"}
+    assert [one for one in probes if not one["ok"] or one["control"] != "works"] == []
+
+
+@pytest.mark.slow
+def test_the_probe_fails_a_back_end_that_confines_nothing(monkeypatch):
+    monkeypatch.setattr(probe, "Bubblewrap", lambda view: Unconfined())
+    assert {result.rule for result in probe.run_probes() if not result.ok} >= {"R1", "R2", "R3", "R5", "R6", "caps"}
+
+
+def test_doctor_passes_here(lab):
+    assert "bubblewrap" in findings(lab, 0)["sandbox"]["detail"]
+
+
+def test_without_bwrap_doctor_names_the_fix_and_a_run_stops_before_it_starts(lab):
+    assert "apt-get install bubblewrap" in findings(lab, 1, PATH=str(lab.folder))["sandbox"]["detail"]
+    assert "sandbox=false" in lab.cli("score", EXAMPLE, status=1, PATH=str(lab.folder)).stderr
+    assert os.listdir(lab.folder) == []
+
+
+def test_doctor_names_the_fix_when_user_namespaces_are_off(lab):
+    # The limit is that of a namespace made for this test; the machine's own is not touched.
+    script = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
+    wrapper = ["unshare", "--user", "--map-root-user", "sh", "-c", script, "sh"]
+    assert "sysctl -w user.max_user_namespaces" in findings(lab, 1, wrapper=wrapper)["sandbox"]["detail"]
+
+
+def test_doctor_names_the_fix_when_a_container_masks_proc(lab):
+    container = [
+        "bwrap",
+        "--unshare-user",
+        "--uid",
+        "1000",
+        "--dev-bind",
+        "/",
+        "/",
+        "--ro-bind",
+        "/dev/null",
+        "/proc/version",
+    ]
+    wrapper = [*lab.as_ordinary_user(), *container]
+    assert "systempaths=unconfined" in findings(lab, 1, wrapper=wrapper)["sandbox"]["detail"]
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    ["bwrap: setting up uid map: Permission denied", "bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted"],
+)
+def test_ubuntus_apparmor_rule_is_recognised(lab, complaint):
+    assert "apparmor_parser" not in explain_refusal(complaint, lab.folder)
+    lab.write("kernel/apparmor_restrict_unprivileged_userns", "1\n")
+    assert "apparmor_parser -r" in explain_refusal(complaint, lab.folder)
+
+
+def test_doctor_notices_a_package_that_shadows_ours_and_a_run_points_to_doctor(lab):
+    site = lab.install("openai_agents", "", {"agents/__init__.py": ""})
+    assert (
+        "openai_agents also installs a package named `agents`"
+        in findings(lab, 1, PYTHONPATH=site)["packages"]["detail"]
+    )
+    assert "playfield doctor" in lab.cli("run", status=2, PYTHONPATH=site).stderr
+
+
+@pytest.mark.slow
+def test_an_ordinary_user_can_run_and_verify(lab):
+    wrapper = lab.as_ordinary_user()
+    result = lab.json("run", "experiment=dev", wrapper=wrapper)
+    assert result["tasks"]["generated"]["final"]["solved"] == 20
+    assert lab.json("verify", result["run"], "--strict", wrapper=wrapper)["ok"]
+
+
+def test_a_strict_umask_changes_nothing(lab):
+    wrapper = ["sh", "-c", 'umask 077 && exec "$@"', "sh"]
+    result = lab.json("run", "experiment=dev", wrapper=wrapper)
+    assert result["tasks"]["generated"]["final"]["solved"] == 20
+    assert {path.lstat().st_uid for path in (lab.folder / "experiments").rglob("*")} == {os.geteuid()}
