@@ -29,7 +29,7 @@ def load(kind: Kind, name: str) -> Any:
     entry = entries[name]
     try:
         return entry.load()
-    except ImportError as error:
+    except Exception as error:  # One broken plugin must not take the commands of the others with it.
         # An entry point written as `module:Class [extra]` names the extra that it needs.
         if entry.extras and entry.dist:
             fix = f"Install it from its checkout with: pip install '.[{','.join(entry.extras)}]'"
