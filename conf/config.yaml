@@ -24,6 +24,7 @@ problem:
   data: null
   lifecycle: multi_instance
   info_mode: informative
+  suite: default
   seed: null
 
 limits:

@@ -1,23 +1,27 @@
 """Playfield's public Python API: what a problem, protocol, feature or agent is written against."""
 
 from harness.agent import Agent
+from harness.batched import BatchedRules
 from harness.datasets import DataSet
 from harness.errors import InputError, InvalidAction, ProviderError, Refusal, unknown_name
-from harness.problem import Files, Game, Json, Problem
+from harness.problem import Extra, Files, Game, Json, Problem
 from harness.protocol import Command, Feature, Protocol
 from harness.running.scoring import Score
 from harness.running.session import Session
 from harness.running.task import Task
 from harness.sandbox.command import Completed
 from harness.settings import PluginSettings, ProblemSettings, RunSettings, Settings, UserPath
-from harness.splits.sources import Generated, LevelFiles, OfficialSplits, Source
+from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, Source
+from harness.terminal import progress
 from harness.textfiles import read_text
 
 __all__ = [
     "Agent",
+    "BatchedRules",
     "Command",
     "Completed",
     "DataSet",
+    "Extra",
     "Feature",
     "Files",
     "Game",
@@ -26,6 +30,7 @@ __all__ = [
     "InvalidAction",
     "Json",
     "LevelFiles",
+    "Listed",
     "OfficialSplits",
     "PluginSettings",
     "Problem",
@@ -40,6 +45,7 @@ __all__ = [
     "Source",
     "Task",
     "UserPath",
+    "progress",
     "read_text",
     "unknown_name",
 ]

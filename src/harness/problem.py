@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from harness.settings import ProblemSettings
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from harness.batched import BatchedRules
     from harness.datasets import DataSet
     from harness.splits.sources import Source
 
@@ -22,6 +23,16 @@ Files: TypeAlias = Mapping[str, str]
 """Text files by relative path."""
 
 S = TypeVar("S", bound=ProblemSettings)
+
+
+class Extra(NamedTuple):
+    """An optional part of a distribution: `pip install '.[name]'`."""
+
+    name: str
+    modules: Sequence[str]
+    """Top-level modules that are there once it is installed."""
+    python: tuple[int, int] = (3, 11)
+    """The oldest Python that it installs on."""
 
 
 class Game(ABC):
@@ -72,6 +83,10 @@ class Problem(ABC, Generic[S]):
     """Raised whenever the generator, the reader, identities or families give other results."""
     hidden_packages: ClassVar[Sequence[str]] = ()
     """Third-party packages that hold the game, and that no sandbox may see."""
+    extra: ClassVar[Extra | None] = None
+    """What must be installed to play it. The class itself must import without that, and quickly."""
+    has_hard_suite: ClassVar[bool] = False
+    """Whether `resolve` honours `problem.suite=hard`."""
     data_set: ClassVar[DataSet | None] = None
     """What `playfield data fetch` gets."""
 
@@ -104,6 +119,30 @@ class Problem(ABC, Generic[S]):
 
     def difficulty(self, start: Json) -> str | None:
         """A label by which results are broken down. Digits in labels sort as numbers."""
+        return None
+
+    def steps_allowed(self, start: Json) -> int:
+        """The step limit of one start, where it is tighter than `max_steps`."""
+        return self.max_steps
+
+    def solve(self, start: Json) -> list[Json] | None:
+        """A solution with the fewest steps, or None where none can be had with bounded work.
+
+        The bound is a count and never a time, so that the answer is the same on every machine.
+        """
+        return None
+
+    def optimal_steps(self, start: Json) -> int | None:
+        """The length of that solution. Asked for each solved episode, in scoring and in `verify`."""
+        solution = self.solve(start)
+        return None if solution is None else len(solution)
+
+    def charged_metrics(self, metrics: Mapping[str, float], explored: Mapping[str, float]) -> dict[str, float]:
+        """More metrics for a summary, from its own and the sums of `Game.metrics` over all earlier play."""
+        return {}
+
+    def batched(self) -> BatchedRules | None:
+        """The JAX form of the rules, if there is one."""
         return None
 
     @abstractmethod

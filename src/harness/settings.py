@@ -68,6 +68,8 @@ class ProblemSettings(PluginSettings):
     """Whether each episode is a new game, or one live game goes on."""
     info_mode: Literal["informative", "minimal"] = "informative"
     """`minimal` keeps the rules out of the prompt."""
+    suite: Literal["default", "hard"] = "default"
+    """`hard` makes the default tasks those that the example controller does not saturate."""
     seed: int | None = None
     """Draws other episode lists from the same splits."""
 

@@ -35,7 +35,7 @@ class Episode:
     def __init__(self, problem: Problem[Any], start: Json, noise_seed: int, step_limit: int, index: int) -> None:
         self._problem, self.start, self.noise_seed, self.index = problem, start, noise_seed, index
         self.game = problem.new_game(start, noise_seed)
-        self.steps_left = step_limit
+        self.steps_left = min(step_limit, problem.steps_allowed(start))
         self.reward: float | None = None
         self.total_reward = 0.0
         self.done = self.solved = False
@@ -82,6 +82,7 @@ class Episode:
             "steps": len(self.actions),
             "decisions": len(self.actions) - sum(length - 1 for _, length in self.plans),
             "return": round(self.total_reward, 9),
+            "optimal_steps": self._problem.optimal_steps(self.start) if self.solved and not fault else None,
             "difficulty": self._problem.difficulty(self.start),
             "metrics": self.game.metrics(),
             "start": self.start,

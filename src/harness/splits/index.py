@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,15 +78,23 @@ def _hash(*parts: object) -> str:
 
 
 def _build(problem: Problem[Any], files: Sequence[Path]) -> Index:
+    def entries() -> Iterator[tuple[Json, str]]:
+        with progress(f"Indexing {files[0].parent} (files)", len(files)) as advance:
+            for path in files:
+                for start, name in problem.read_starts(path):
+                    yield start, f"{path.name}: {name}"
+                    advance(0)
+                advance(1)
+
+    return index_of(problem, entries())
+
+
+def index_of(problem: Problem[Any], starts: Iterable[tuple[Json, str | None]]) -> Index:
     rows, entries = array("Q"), bytearray()
-    with progress(f"Indexing {files[0].parent} (files)", len(files)) as advance:
-        for path in files:
-            for start, name in problem.read_starts(path):
-                begin = len(entries)
-                entries += msgspec.json.encode((start, f"{path.name}: {name}"))
-                rows.extend((digest(problem.identity(start)), digest(problem.family(start)), begin, len(entries)))
-                advance(0)
-            advance(1)
+    for start, origin in starts:
+        begin = len(entries)
+        entries += msgspec.json.encode((start, origin))
+        rows.extend((digest(problem.identity(start)), digest(problem.family(start)), begin, len(entries)))
     table = np.frombuffer(rows, np.uint64).reshape(-1, 4)
     _, first_rows = np.unique(table[:, 0], return_index=True)
     return Index(np.ascontiguousarray(table[first_rows].T), np.frombuffer(entries, np.uint8))

@@ -1,7 +1,7 @@
 """The ways in which a problem can supply its starts."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -37,7 +37,14 @@ class OfficialSplits:
     test: Sequence[Path]
 
 
-Source: TypeAlias = Generated | LevelFiles | OfficialSplits
+@dataclass(frozen=True)
+class Listed:
+    """Starts that are few enough to be listed at each run, and are split by the key."""
+
+    starts: Iterable[Json]
+
+
+Source: TypeAlias = Generated | Listed | LevelFiles | OfficialSplits
 
 
 def digest(canonical: bytes) -> int:

@@ -11,10 +11,10 @@ import numpy as np
 from harness.errors import InputError
 from harness.problem import Problem
 from harness.settings import Split
-from harness.splits.index import Index, open_index
+from harness.splits.index import Index, index_of, open_index
 from harness.splits.key import Key
 from harness.splits.pools import PATIENCE, Draw, GeneratedPool, IndexedPool, Membership, Pool, WholeFiles
-from harness.splits.sources import Generated, LevelFiles, OfficialSplits, digest
+from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, digest
 
 FEWEST_FAMILIES = 10
 """With fewer families than this, nothing is held out."""
@@ -37,7 +37,9 @@ class Splits:
         if isinstance(source, Generated):
             self._split_generator(source)
         elif isinstance(source, LevelFiles):
-            self._split_files(source)
+            self._split_index(open_index(problem, source.files))
+        elif isinstance(source, Listed):
+            self._split_index(index_of(problem, ((start, None) for start in source.starts)))
         else:
             self._keep_official(source)
 
@@ -96,8 +98,7 @@ class Splits:
         for split, member in self._plan(families()).items():
             self._pools[split] = GeneratedPool(self._problem, source, member)
 
-    def _split_files(self, source: LevelFiles) -> None:
-        index = open_index(self._problem, source.files)
+    def _split_index(self, index: Index) -> None:
         for split, member in self._plan(map(int, index.families)).items():
             self._pools[split] = IndexedPool(index, np.arange(len(index)), member)
         self._set_whole([index])
