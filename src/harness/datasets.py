@@ -1,11 +1,13 @@
 """Downloads public data sets into the user's cache."""
 
+import io
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from harness.errors import InputError, PlayfieldError
 from harness.paths import cache_folder
@@ -22,11 +24,21 @@ class DataSet:
     """Fills the second path, a folder, from the first, the download."""
     check: Callable[[Path], None]
     """Raises `InputError` unless the folder holds the whole, unchanged data set."""
+    download: Callable[[Callable[[str, Mapping[str, str]], bytes], Path], None] | None = None
+    """For a data set that takes several requests: `download(get, folder)` fills the folder that `unpack` is given.
+
+    `get(route, headers)` returns the body at `url + route`. All the bodies count against one `max_download_mb`.
+    Raises `InputError` for an answer that it can't use.
+    """
 
     @property
     def folder(self) -> Path:
         """Where the data set is once it has been fetched. It is there whole, or not at all."""
         return cache_folder() / "data" / self.name
+
+
+class _BadAddress(InputError):
+    """The user's mistake, where any other `InputError` of a fetch is the server's."""
 
 
 def is_fetched(data_set: DataSet) -> bool:
@@ -42,11 +54,13 @@ def fetch(data_set: DataSet, url: str) -> None:
     data_set.folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=data_set.folder.parent, prefix=".fetching-") as staging:
         download, unpacked = Path(staging, "download"), Path(staging, "unpacked")
-        _download(url, download, data_set)
         unpacked.mkdir()
         try:
+            _download(url, download, data_set)
             data_set.unpack(download, unpacked)
             data_set.check(unpacked)
+        except _BadAddress:
+            raise
         except InputError as error:
             raise PlayfieldError(
                 f"{url} is not the {data_set.name} data set: {error} Try again, or name a mirror with --url."
@@ -57,13 +71,31 @@ def fetch(data_set: DataSet, url: str) -> None:
 
 
 def _download(url: str, target: Path, data_set: DataSet) -> None:
+    left = data_set.max_download_mb << 20
+
+    def get(route: str, headers: Mapping[str, str]) -> bytes:
+        nonlocal left
+        body = io.BytesIO()
+        _request(url.rstrip("/") + route, headers, body, left, data_set)
+        left -= body.tell()
+        return body.getvalue()
+
+    if data_set.download:
+        target.mkdir()
+        data_set.download(get, target)
+    else:
+        with target.open("wb") as file:
+            _request(url, {}, file, left, data_set)
+
+
+def _request(url: str, headers: Mapping[str, str], file: BinaryIO, limit: int, data_set: DataSet) -> None:
     import httpx  # Slow to import, and only this command needs it.
 
-    limit = data_set.max_download_mb << 20
     too_large = PlayfieldError(f"{url} sends more than {data_set.max_download_mb} MB. Check the address.")
     try:
-        with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response, target.open("wb") as file:
-            if response.is_error:
+        # Headers may hold a key, which a redirect would hand to another host.
+        with httpx.stream("GET", url, headers=headers, follow_redirects=not headers, timeout=60) as response:
+            if not response.is_success:
                 raise PlayfieldError(
                     f"{url} answered {response.status_code}. Try again later, or name a mirror with --url."
                 )
@@ -77,7 +109,7 @@ def _download(url: str, target: Path, data_set: DataSet) -> None:
                     if file.tell() > limit:
                         raise too_large
     except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
-        raise InputError(f"{url!r} is not an HTTP address. For a copy on disk, set problem.data.") from error
+        raise _BadAddress(f"{url!r} is not an HTTP address. For a copy on disk, set problem.data.") from error
     except httpx.HTTPError as error:
         raise PlayfieldError(
             f"the download of {url} failed ({error}). Check the network, or set problem.data to a copy on disk."

@@ -1,0 +1,3 @@
+name: arc_agi
+max_steps: 2500
+max_frames: 1

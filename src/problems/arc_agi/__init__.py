@@ -1,0 +1,5 @@
+"""ARC-AGI-3: games of the ARC Prize Foundation's engine, played offline from a folder."""
+
+from problems.arc_agi.problem import ArcAgi
+
+__all__ = ["ArcAgi"]
