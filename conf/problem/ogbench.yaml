@@ -1,0 +1,3 @@
+name: ogbench
+max_steps: null
+play_episodes: null

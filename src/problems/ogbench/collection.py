@@ -1,0 +1,109 @@
+"""Collects play data with the package's oracles, which move one object after another to random places."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness import InputError, progress
+from problems.ogbench import play_files
+from problems.ogbench.environment import make_environment
+from problems.ogbench.play_files import PlayData
+from problems.ogbench.starts import SEEDS
+from problems.ogbench.tasks import Task, read_state
+
+VERSION = 1
+"""Raised whenever an episode would come out differently, so that cached ones are not mixed with new ones."""
+EPISODE_ROWS = 1001
+_ATTEMPTS = 100
+
+_global_generator = threading.Lock()
+
+
+def collect(task: Task, episodes: int, folder: Path) -> PlayData:
+    """Each episode is kept in `folder` as it ends, so an interrupted or smaller collection is carried on."""
+    folder.mkdir(parents=True, exist_ok=True)
+    environment = cache(partial(make_environment, task, mode="data_collection", terminate_at_goal=False))
+    parts = []
+    with progress(f"Collecting {task.name} play (episodes)", episodes) as advance:
+        for number in range(episodes):
+            path, episode = folder / f"{number:05}.npz", None
+            with suppress(InputError):  # Missing or damaged.
+                episode = play_files.read(path, task)
+            if episode is None:
+                episode = _usable_episode(task, environment(), number)
+                _save(episode, path)
+            parts.append(episode)
+            advance(1)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _save(episode: dict[str, Any], path: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as staging:
+        np.savez(Path(staging, path.name), **episode)
+        os.replace(Path(staging, path.name), path)
+
+
+def _usable_episode(task: Task, environment: Any, number: int) -> PlayData:
+    for attempt in range(_ATTEMPTS):
+        # No start has such a seed, whatever the key, so no held-out episode is played here.
+        episode = _play(task, environment, SEEDS + number * _ATTEMPTS + attempt)
+        if not (task.has_furniture and _loses_cube(task, episode)):
+            return episode
+    raise RuntimeError(f"the oracles lost the cube in {_ATTEMPTS} episodes in a row")
+
+
+def _loses_cube(task: Task, episode: PlayData) -> bool:
+    """Whether the scene's cube gets as far as the window, or as far as the cabinet without being in the drawer."""
+    positions = (read_state(task, row).cubes[0].position for row in episode["observations"].tolist())
+    return any(y >= 0.29 or (y <= -0.3 and not 0.06 <= z <= 0.08) for _, y, z in positions)
+
+
+@contextmanager
+def _seeded_globally(seed: int) -> Iterator[None]:
+    """The oracles draw from NumPy's global generator. The caller gets it back as it was."""
+    with _global_generator:
+        saved = np.random.get_state()
+        np.random.seed(divmod(seed, 1 << 32))
+        try:
+            yield
+        finally:
+            np.random.set_state(saved)
+
+
+def _oracles(task: Task, environment: Any) -> dict[str, Any]:
+    from ogbench.manipspace.oracles.plan import button_plan, cube_plan, drawer_plan, window_plan
+
+    return {
+        "cube": cube_plan.CubePlanOracle(env=environment),
+        "button": button_plan.ButtonPlanOracle(env=environment, gripper_always_closed=not task.cubes),
+        "drawer": drawer_plan.DrawerPlanOracle(env=environment),
+        "window": window_plan.WindowPlanOracle(env=environment),
+    }
+
+
+def _play(task: Task, environment: Any, seed: int) -> PlayData:
+    oracles = _oracles(task, environment)
+    observations = np.empty((EPISODE_ROWS, task.observation_size), np.float32)
+    actions = []
+    with _seeded_globally(seed):
+        stacking = np.random.uniform(*task.stacking)
+        observation, info = environment.reset(seed=seed)
+        oracle = None
+        for row in range(EPISODE_ROWS):
+            if oracle is None or oracle.done:
+                if oracle is not None:
+                    _, info = environment.set_new_target(p_stack=stacking)
+                oracle = oracles[info["privileged/target_task"]]
+                oracle.reset(observation, info)
+            observations[row] = observation
+            actions.append(oracle.select_action(observation, info))
+            observation, _, _, _, info = environment.step(actions[-1])
+    terminals = np.arange(EPISODE_ROWS) == EPISODE_ROWS - 1
+    return {"observations": observations, "actions": np.array(actions, np.float32), "terminals": terminals}

@@ -1,0 +1,97 @@
+"""OGBench's manipulation tasks as a Playfield problem."""
+
+from collections.abc import Mapping
+from importlib import metadata
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt
+
+from harness import Extra, Files, Game, Generated, InputError, Problem, ProblemSettings, Source, unknown_name
+from problems.ogbench import description, play_files, starts
+from problems.ogbench.starts import Start
+from problems.ogbench.tasks import TASKS
+
+DEFAULT_TASK = "cube_double"
+COLLECTED_EPISODES = 100
+
+
+class OGBenchSettings(ProblemSettings):
+    max_steps: PositiveInt | None = None
+    """The length of an episode; null for the benchmark's own, from 500 to 1,000."""
+    play_episodes: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """Episodes of play data for a trainer; null for all of a file's, or 100 where they must be collected."""
+
+
+class OGBench(Problem[OGBenchSettings]):
+    """A robot arm in MuJoCo. Tasks: cube_double, cube_triple, puzzle_3x3, scene."""
+
+    settings_class = OGBenchSettings
+    extra = Extra("ogbench", ("ogbench", "mujoco", "dm_control", "gymnasium"))
+    hidden_packages = ("ogbench",)
+    data_sets = tuple(play_files.DATA_SETS.values())
+
+    def __init__(self, settings: OGBenchSettings, task: str) -> None:
+        super().__init__(settings, task)
+        # `data check` makes every problem with a task that is none of its own.
+        self._task = TASKS.get(task, TASKS[DEFAULT_TASK])
+        self.max_steps = settings.max_steps or self._task.max_steps
+
+    @classmethod
+    def resolve(cls, settings: OGBenchSettings) -> OGBenchSettings:
+        names = settings.tasks or [DEFAULT_TASK]
+        for name in names:
+            if name not in TASKS:
+                raise InputError(unknown_name("task", name, TASKS))
+            if settings.data is not None:
+                play_files.check_shapes(play_files.locate(Path(settings.data), TASKS[name]), TASKS[name])
+        return settings.model_copy(update={"tasks": names})
+
+    def source(self) -> Source:
+        return Generated(starts.Dealer().draw)
+
+    def new_game(self, start: Start, noise_seed: int) -> Game:
+        from problems.ogbench.game import Manipulation
+
+        return Manipulation(self._task, start)
+
+    def identity(self, start: Start) -> bytes:
+        return b"%d %d" % (start["goal"], start["seed"])
+
+    def family(self, start: Start) -> bytes:
+        return starts.family(start["seed"])
+
+    def difficulty(self, start: Start) -> str:
+        return f"goal {start['goal']}"
+
+    def describe_interface(self) -> str:
+        return description.interface(self._task)
+
+    def describe_rules(self) -> str:
+        return description.rules(self._task)
+
+    def example_controller(self) -> Files:
+        return {"solution.py": (files(__package__) / "example.py").read_text()}
+
+    def engine_versions(self) -> dict[str, str]:
+        from problems.ogbench.game import arithmetic_fingerprint
+
+        versions = {name: metadata.version(name) for name in ("ogbench", "mujoco")}
+        return versions | {"arithmetic": arithmetic_fingerprint(self._task)}
+
+    def play_data(self) -> Mapping[str, NDArray[Any]]:
+        """From `problem.data`, or else the fetched data set, or else the package's oracles."""
+        task, episodes = self._task, self.settings.play_episodes
+        fetched = play_files.DATA_SETS[task.name].folder
+        if self.settings.data is not None or fetched.is_dir():
+            path = play_files.locate(Path(self.settings.data or fetched), task)
+            play = play_files.read(path, task)
+            return play if episodes is None else play_files.first_episodes(play, episodes, path)
+
+        from problems.ogbench import collection
+
+        made_by = "-".join([str(collection.VERSION), metadata.version("ogbench"), metadata.version("mujoco")])
+        folder = fetched.with_name("ogbench-collected") / task.name / made_by
+        return collection.collect(task, episodes or COLLECTED_EPISODES, folder)
