@@ -1,19 +1,31 @@
 # Every target sets up what it needs in .venv. PYTHON=python3.12 chooses the interpreter of a new one.
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 # Under root the sandbox runs as another user, who must be able to read the environment.
 PIP_INSTALL := umask 022 && $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
+CPU_EXTRAS := gymnasium jax minigrid ogbench
 
 # `make run agent=x controller.n_episodes=5`: each variable in lower case is a Hydra override.
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
 LOWER_CASE := $(addsuffix %,a b c d e f g h i j k l m n o p q r s t u v w x y z +)
 OVERRIDES := $(foreach name,$(sort $(filter $(LOWER_CASE),$(GIVEN))),'$(name)=$(subst ','\'',$(value $(name)))')
 
-.PHONY: run test check lint test-all bench doctor probe install install-all bubblewrap
+# A run installs the extra that is named like its problem: `problem=arc_agi` brings `arc`.
+WORDS := $(subst ',,$(subst ",,$(value ARGS))) problem=$(problem)
+PROBLEM := $(patsubst problem=%,%,$(filter problem=%,$(WORDS)))
+RUN_EXTRAS := $(filter arc $(CPU_EXTRAS),$(subst _, ,$(PROBLEM)))
+
+# The ARC engine needs Python 3.12. Where .venv has 3.11, a second environment is made inside it.
+IS_TOO_OLD_FOR_ARC = $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'
+ARC_VENV := .venv/py312
+ARC_BIN = $$($(IS_TOO_OLD_FOR_ARC) && echo $(ARC_VENV)/bin || echo $(BIN))
+
+.PHONY: run test check lint test-all test-arc bench doctor probe install install-all install-arc bubblewrap
 .NOTPARALLEL:
 
-run: install
-	@$(BIN)/playfield run $(OVERRIDES) $(value ARGS)
+run: install $(addprefix install-,$(RUN_EXTRAS))
+	@$(if $(filter arc,$(RUN_EXTRAS)),$(ARC_BIN),$(BIN))/playfield run $(OVERRIDES) $(value ARGS)
 
 test: install install-dev lint
 	$(PYTEST) -m "not exhaustive" $(value ARGS)
@@ -23,6 +35,11 @@ check: install install-dev lint
 
 test-all: install install-all lint
 	$(PYTEST) $(value ARGS)
+	@if $(IS_TOO_OLD_FOR_ARC) && [ -d $(ARC_VENV) ]; then $(MAKE) --no-print-directory test-arc; fi
+
+test-arc: install install-arc
+	@$(MAKE) --no-print-directory VENV=$$(dirname $(ARC_BIN)) install-gymnasium install-dev
+	$(ARC_BIN)/python -m pytest -k "arc_agi or no_games_source"
 
 lint: install-dev
 	$(BIN)/ruff check .
@@ -36,11 +53,19 @@ bench: install
 doctor probe: install
 	@$(BIN)/playfield $@ $(value ARGS)
 
-install: .venv/.installed bubblewrap
+install: $(VENV)/.installed bubblewrap
 
-install-all: install-dev
+install-all: install-dev $(addprefix install-,$(CPU_EXTRAS))
+	@$(IS_TOO_OLD_FOR_ARC) || $(MAKE) --no-print-directory install-arc
 
-install-%: .venv/.installed-%
+install-arc: $(VENV)/.installed
+	@if $(IS_TOO_OLD_FOR_ARC); then \
+		[ -x $(ARC_VENV)/bin/pip ] || (umask 022 && scripts/system.sh venv312 $(ARC_VENV) $(PYTHON312)) && \
+		$(MAKE) --no-print-directory --silent VENV=$(ARC_VENV) $(ARC_VENV)/.installed-arc && \
+		echo "ARC needs Python 3.12, so its command is $(ARC_VENV)/bin/playfield" >&2; \
+	else $(MAKE) --no-print-directory --silent $(VENV)/.installed-arc; fi
+
+install-%: $(VENV)/.installed-%
 	@:
 
 # A failure is not fatal here: `doctor` and `sandbox=false` work without it, and a run says what is missing.
@@ -48,15 +73,15 @@ bubblewrap:
 	@scripts/system.sh bubblewrap || true
 
 $(BIN)/pip:
-	@umask 022 && scripts/system.sh venv .venv $(PYTHON)
+	@umask 022 && scripts/system.sh venv $(VENV) $(PYTHON)
 
-.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	@echo "Installing Playfield into .venv" >&2
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Playfield into $(VENV)" >&2
 	@$(PIP_INSTALL) -e . >&2
 	@touch $@
 
-.PRECIOUS: .venv/.installed-%
-.venv/.installed-%: .venv/.installed
+.PRECIOUS: $(VENV)/.installed-%
+$(VENV)/.installed-%: $(VENV)/.installed
 	@grep -q '^$* = \[' pyproject.toml || { echo "There is no extra named '$*'. See pyproject.toml." >&2; exit 2; }
 	@echo "Installing the extra '$*'" >&2
 	@$(PIP_INSTALL) -e '.[$*]' >&2

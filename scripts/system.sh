@@ -1,7 +1,8 @@
 #!/bin/sh
 # The parts of the set-up that need the system's package manager.
-#   system.sh venv FOLDER [PYTHON]   make a virtual environment
-#   system.sh bubblewrap             make sure that bwrap is installed
+#   system.sh venv FOLDER [PYTHON]      make a virtual environment
+#   system.sh venv312 FOLDER [PYTHON]   make one with Python 3.12
+#   system.sh bubblewrap                make sure that bwrap is installed
 set -eu
 
 # Installs a package if we may; otherwise prints the command and fails.
@@ -22,24 +23,44 @@ install_package() {
     return 1
 }
 
+# Prints the first of some interpreters that is Python 3.MINOR or later.
 find_python() {
+    minor=$1
+    shift
     for candidate in "$@"; do
-        if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+        if "$candidate" -c "import sys; sys.exit(sys.version_info < (3, $minor))" 2>/dev/null; then
             echo "$candidate"
             return
         fi
     done
-    echo "Playfield needs Python 3.11 or 3.12, and none of these is one: $*. Name yours with PYTHON=..." >&2
     return 1
+}
+
+make_venv() {
+    if ! "$1" -c 'import ensurepip' 2>/dev/null; then
+        install_package "$("$1" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')"
+    fi
+    "$1" -m venv "$2"
+}
+
+give_up() {
+    echo "$1" >&2
+    exit 1
 }
 
 case "$1" in
 venv)
-    if [ -n "${3:-}" ]; then python=$(find_python "$3"); else python=$(find_python python3 python3.12 python3.11); fi
-    if ! "$python" -c 'import ensurepip' 2>/dev/null; then
-        install_package "$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')"
-    fi
-    "$python" -m venv "$2"
+    if [ -n "${3:-}" ]; then set -- "$2" "$3"; else set -- "$2" python3 python3.12 python3.11; fi
+    folder=$1
+    shift
+    python=$(find_python 11 "$@") || give_up "Playfield needs Python 3.11 or 3.12. Name yours with PYTHON=..."
+    make_venv "$python" "$folder"
+    ;;
+venv312)
+    python=$(find_python 12 "${3:-python3.12}" "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.12*/bin/python \
+        "$HOME"/.local/share/uv/python/cpython-3.12*/bin/python) ||
+        give_up "ARC-AGI-3 needs Python 3.12, and none was found. Install it, or name it with PYTHON312=..."
+    make_venv "$python" "$2"
     ;;
 bubblewrap)
     command -v bwrap >/dev/null || install_package bubblewrap

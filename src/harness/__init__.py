@@ -1,6 +1,7 @@
 """Playfield's public Python API: what a problem, protocol, feature or agent is written against."""
 
 from harness.agent import Agent
+from harness.authoring import check_problem, connect
 from harness.batched import BatchedRules
 from harness.datasets import DataSet
 from harness.errors import InputError, InvalidAction, ProviderError, Refusal, unknown_name
@@ -11,6 +12,7 @@ from harness.running.session import Session
 from harness.running.task import Task
 from harness.sandbox.command import Completed
 from harness.settings import PluginSettings, ProblemSettings, RunSettings, Settings, UserPath
+from harness.spaces import Box, Discrete
 from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, Source
 from harness.terminal import progress
 from harness.textfiles import read_text
@@ -18,9 +20,11 @@ from harness.textfiles import read_text
 __all__ = [
     "Agent",
     "BatchedRules",
+    "Box",
     "Command",
     "Completed",
     "DataSet",
+    "Discrete",
     "Extra",
     "Feature",
     "Files",
@@ -45,6 +49,8 @@ __all__ = [
     "Source",
     "Task",
     "UserPath",
+    "check_problem",
+    "connect",
     "progress",
     "read_text",
     "unknown_name",

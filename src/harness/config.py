@@ -18,9 +18,9 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 from yaml import YAMLError
 
-from harness import plugins
+from harness import extras, plugins
 from harness.errors import InputError, unknown_name
-from harness.settings import RunSettings, Settings
+from harness.settings import ProblemSettings, RunSettings, Settings
 
 CONFIG_NAME = "config"
 _GROUPS: tuple[plugins.Kind, ...] = ("agent", "problem", "protocol")
@@ -112,10 +112,21 @@ def settings_from(config: DictConfig) -> RunSettings:
         name: validate(plugins.load("feature", name).settings_class, options or {}, f"features.{name}")
         for name, options in (values.get("features") or {}).items()
     }
-    values["problem"] = plugins.load("problem", values["problem"].name).resolve(values["problem"])
-    if len(set(values["problem"].tasks)) < len(values["problem"].tasks):
-        raise InputError("problem.tasks names a task twice. Name each once.")
+    values["problem"] = _resolved(values["problem"])
     return validate(RunSettings, values)
+
+
+def _resolved(settings: ProblemSettings) -> ProblemSettings:
+    problem_class = plugins.load("problem", settings.name)
+    if lack := extras.missing(problem_class.extra):
+        raise InputError(f"the problem {settings.name} {lack}")
+    if settings.suite == "hard" and not problem_class.has_hard_suite:
+        others = [name for name, other in plugins.loadable("problem").items() if other.has_hard_suite]
+        raise InputError(f"the problem {settings.name} has no hard suite. These do: {', '.join(others)}.")
+    resolved: ProblemSettings = problem_class.resolve(settings)
+    if len(set(resolved.tasks)) < len(resolved.tasks):
+        raise InputError("problem.tasks names a task twice. Name each once.")
+    return resolved
 
 
 def validate(settings_class: type[S], values: Any, prefix: str = "") -> S:

@@ -1,5 +1,6 @@
 """Finds plugins by their entry points. Built-in ones are found in the same way as any other."""
 
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -36,6 +37,15 @@ def load(kind: Kind, name: str) -> Any:
         else:
             fix = "Run `playfield doctor`, which looks for a package that shadows it."
         raise InputError(f"the {kind} {name!r} cannot be loaded ({error}). {fix}") from error
+
+
+def loadable(kind: Kind) -> dict[str, Any]:
+    """Those that can be loaded here, by name."""
+    found = {}
+    for name in names(kind):
+        with suppress(InputError):
+            found[name] = load(kind, name)
+    return found
 
 
 def config_folders() -> list[Path]:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias,
 from harness.settings import ProblemSettings
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from PIL.Image import Image
 
     from harness.batched import BatchedRules
     from harness.datasets import DataSet
+    from harness.spaces import Box, Discrete
     from harness.splits.sources import Source
 
 Json: TypeAlias = Any
@@ -87,7 +89,7 @@ class Problem(ABC, Generic[S]):
     """What must be installed to play it. The class itself must import without that, and quickly."""
     has_hard_suite: ClassVar[bool] = False
     """Whether `resolve` honours `problem.suite=hard`."""
-    data_set: ClassVar[DataSet | None] = None
+    data_sets: ClassVar[Sequence[DataSet]] = ()
     """What `playfield data fetch` gets."""
 
     max_steps: int
@@ -100,6 +102,11 @@ class Problem(ABC, Generic[S]):
     @abstractmethod
     def resolve(cls, settings: S) -> S:
         """Check the settings, and return them with `tasks`, and any data that was found, filled in."""
+
+    @classmethod
+    def packages_to_hide(cls, settings: S) -> Sequence[str]:
+        """More packages to hide, from the runs with these settings alone."""
+        return ()
 
     @abstractmethod
     def source(self) -> Source:
@@ -140,6 +147,14 @@ class Problem(ABC, Generic[S]):
     def charged_metrics(self, metrics: Mapping[str, float], explored: Mapping[str, float]) -> dict[str, float]:
         """More metrics for a summary, from its own and the sums of `Game.metrics` over all earlier play."""
         return {}
+
+    def action_space(self) -> Discrete | Box | None:
+        """All actions, for `playfield serve`'s Gymnasium client; None if they are of another kind."""
+        return None
+
+    def play_data(self) -> Mapping[str, NDArray[Any]] | None:
+        """Recorded play for offline learning (`observations`, `actions`, `terminals`), if there is any."""
+        return None
 
     def batched(self) -> BatchedRules | None:
         """The JAX form of the rules, if there is one."""

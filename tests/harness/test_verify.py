@@ -8,6 +8,7 @@ from harness.splits.sources import digest
 from harness.store.summary import Tally
 from harness.store.verify import verify
 from problems.boxoban import symmetry
+from problems.boxoban.problem import Boxoban, BoxobanSettings
 from support import EXAMPLE, SUBMIT, Lab, Outcome, generated_levels, level_text, writes
 
 # Gives up on every third episode, so that there are failures to hide.
@@ -43,7 +44,10 @@ def store(run, rows, *, recount):
         tally = Tally()
         for row in rows:
             tally.add(row, digest(symmetry.identity(row["start"])), digest(symmetry.family(row["start"])))
-        edit(run.task / "final/summary.json", lambda summary: summary.update(tally.figures()))
+        edit(
+            run.task / "final/summary.json",
+            lambda summary: summary.update(tally.figures(Boxoban(BoxobanSettings(name="boxoban"), "generated"), {})),
+        )
     run.reseal()
 
 

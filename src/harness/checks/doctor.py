@@ -9,7 +9,7 @@ from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
-from harness import plugins
+from harness import extras, plugins
 from harness.errors import PlayfieldError
 from harness.paths import cache_folder
 from harness.sandbox.choice import confining_backend, try_out
@@ -69,10 +69,10 @@ def _packages() -> str:
 
 
 def _plugins() -> str:
-    found = [(kind, name) for kind in plugins.KINDS for name in plugins.names(kind)]
-    for kind, name in found:
-        plugins.load(kind, name)
-    return ", ".join(name for _, name in found)
+    found = {name: plugins.load(kind, name) for kind in plugins.KINDS for name in plugins.names(kind)}
+    lacking = {name: one.extra.name for name, one in found.items() if extras.missing(getattr(one, "extra", None))}
+    optional = "".join(f"; {name} after `make install-{extra}`" for name, extra in lacking.items())
+    return ", ".join(name for name in found if name not in lacking) + optional
 
 
 def _key() -> str:

@@ -1,7 +1,6 @@
 """`playfield data fetch` and `data check`."""
 
 from argparse import Namespace
-from contextlib import suppress
 from typing import Any
 
 from harness import datasets, plugins
@@ -12,33 +11,32 @@ from harness.splits.sources import digest
 from harness.terminal import progress
 
 
-def _problems() -> dict[str, type[Problem[Any]]]:
-    """Those that can be loaded here."""
-    problems = {}
-    for name in plugins.names("problem"):
-        with suppress(InputError):
-            problems[name] = plugins.load("problem", name)
-    return problems
-
-
 def fetch(arguments: Namespace) -> int:
-    offered = {problem.data_set.name: problem.data_set for problem in _problems().values() if problem.data_set}
+    problems = plugins.loadable("problem")
+    offered = {data_set.name: [data_set] for problem in problems.values() for data_set in problem.data_sets}
+    offered |= {name: list(problem.data_sets) for name, problem in problems.items() if problem.data_sets}
     if arguments.name not in offered:
         raise InputError(unknown_name("data set", arguments.name, offered))
-    data_set = offered[arguments.name]
-    if not (cached := datasets.is_fetched(data_set)):
-        datasets.fetch(data_set, arguments.url or data_set.url)
-    document = {"name": data_set.name, "folder": str(data_set.folder), "cached": cached, "credit": data_set.credit}
-    state = "was already in" if cached else "is now in"
-    emit(
-        arguments, document, [f"{data_set.name} {state} {data_set.folder}, where runs find it.", f"{data_set.credit}."]
-    )
+    wanted, lines = offered[arguments.name], []
+    fetched: list[dict[str, Any]] = []
+    if arguments.url and len(wanted) > 1:
+        raise InputError(f"--url is for one data set. Name one of: {', '.join(one.name for one in wanted)}.")
+    for data_set in wanted:
+        if not (cached := datasets.is_fetched(data_set)):
+            datasets.fetch(data_set, arguments.url or data_set.url)
+        fetched.append({"name": data_set.name, "folder": str(data_set.folder), "credit": data_set.credit})
+        fetched[-1]["cached"] = cached
+        state = "was already in" if cached else "is now in"
+        lines += [f"{data_set.name} {state} {data_set.folder}, where runs find it.", f"{data_set.credit}."]
+    emit(arguments, {"cached": all(one["cached"] for one in fetched), "data_sets": fetched}, lines)
     return 0
 
 
 def check(arguments: Namespace) -> int:
     complaints = []
-    for name, problem_class in _problems().items():
+    for name, problem_class in plugins.loadable("problem").items():
+        if problem_class.read_starts.__func__ is vars(Problem)["read_starts"].__func__:
+            continue  # It has no level files.
         problem = problem_class(problem_class.settings_class(name=name), "file")
         levels, identities, families = 0, set(), set()
         try:

@@ -19,6 +19,8 @@ from harness.running.experiment import Result, check_run, check_score, run_exper
 from harness.settings import RunSettings
 from harness.terminal import note
 
+_MOST_METRICS_SHOWN = 6
+
 
 def run(arguments: Namespace) -> int:
     return _launch(arguments, check_run, run_experiment)
@@ -104,6 +106,13 @@ def _score_rows(summary: dict[str, Any], stop_reason: str | None) -> Iterator[tu
     short = f"; all there are, of {summary['episodes_wanted']:,} asked for" if summary["pool_exhausted"] else ""
     yield "Starts", f"{summary['distinct_starts']:,} distinct {kind} ({summary['split']}{short})"
     yield "Mean return", f"{summary['mean_return']:.2f}"
+    if optimality := summary["optimality"]:
+        compared = f"{optimality['solved_optimally']:,} of {optimality['episodes']:,} solved in the fewest"
+        yield "Steps", f"{optimality['ratio']:.2f} times the optimum; {compared}"
+    yield "CPU time", f"{summary['cpu_seconds'] / summary['episodes'] * 1000:,.1f} ms an episode"
+    if metrics := list(summary["metrics"].items()):
+        shown = ", ".join(f"{name} {value:.4g}" for name, value in metrics[:_MOST_METRICS_SHOWN])
+        yield "Metrics", shown + ", ..." * (len(metrics) > _MOST_METRICS_SHOWN)
     if failures := [f"{n:,} {name}" for name, n in summary["outcomes"].items() if n and name != "solved"]:
         yield "Not solved", ", ".join(failures)
     yield "Sandbox", summary["sandbox"] or "NONE (sandbox=false): nothing kept the controller from cheating"

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from harness import plugins
+from harness import extras, plugins
 from harness.cli.output import columns, emit
 from harness.errors import InputError
 from harness.settings import ControllerSettings, Limits, ProblemSettings, RunSettings, Settings
@@ -35,7 +35,8 @@ def _plugin(kind: plugins.Kind, name: str) -> dict[str, Any]:
         return {"available": False, "about": str(error), "options": {}}
     prefix = f"features.{name}." if kind == "feature" else f"{kind}."
     options = _options(plugin.settings_class, prefix, ProblemSettings.model_fields if kind == "problem" else {"name"})
-    return {"available": True, "about": (inspect.getdoc(plugin) or "").partition("\n")[0], "options": options}
+    about, lack = (inspect.getdoc(plugin) or "").partition("\n")[0], extras.missing(getattr(plugin, "extra", None))
+    return {"available": not lack, "about": f"{about} It {lack}" if lack else about, "options": options}
 
 
 def _options(settings: type[Settings], prefix: str, leave_out: Collection[str] = ()) -> dict[str, Any]:

@@ -51,6 +51,13 @@ def _parser() -> argparse.ArgumentParser:
     add(commands, "doctor", "checks:doctor", "check that this machine is ready")
     add(commands, "probe", "checks:probe", "prove that the sandbox confines, by trying")
 
+    serve = add(commands, "serve", "problems:serve", "serve a problem's training episodes over HTTP")
+    serve.add_argument("--port", type=int, default=8040, help="on 127.0.0.1; 0 for any free one (default 8040)")
+    conform = add(commands, "conform", "problems:conform", "check that a problem keeps the contract")
+    for command in (serve, conform):
+        command.epilog = _OVERRIDES
+        command.set_defaults(overrides=[])
+
     data = commands.add_parser("data", help="fetch a data set, or check a level file")
     data_commands = data.add_subparsers(required=True, metavar="COMMAND")
     fetch = add(data_commands, "fetch", "data:fetch", "download a public data set, which runs then find")

@@ -24,6 +24,7 @@ class Episode:
         "index",
         "noise_seed",
         "notes",
+        "over",
         "plans",
         "reward",
         "solved",
@@ -38,7 +39,7 @@ class Episode:
         self.steps_left = min(step_limit, problem.steps_allowed(start))
         self.reward: float | None = None
         self.total_reward = 0.0
-        self.done = self.solved = False
+        self.done = self.over = self.solved = False
         self.actions: list[Json] = []
         self.plans: list[tuple[int, int]] = []
         """The first step and the length of each decision that played more than one action."""
@@ -59,11 +60,11 @@ class Episode:
         }
 
     def step(self, action: Json) -> None:
-        self.reward, over, self.solved = self.game.step(action)
+        self.reward, self.over, self.solved = self.game.step(action)
         self.total_reward += self.reward
         self.actions.append(action)
         self.steps_left -= 1
-        self.done = over or not self.steps_left
+        self.done = self.over or not self.steps_left
 
     def attach(self, notes: Json) -> None:
         if self._notes_size <= _NOTES_PER_EPISODE:

@@ -11,7 +11,7 @@ _SECONDS_TO_FINISH_A_TOOL = 5
 
 
 class Budget:
-    def __init__(self, limits: Limits, stop_file: Path, cancel: threading.Event) -> None:
+    def __init__(self, limits: Limits, stop_file: Path | None, cancel: threading.Event) -> None:
         self._limits, self._stop_file, self._cancel = limits, stop_file, cancel
         self._began = time.monotonic()
         self._reason: str | None = None
@@ -30,7 +30,7 @@ class Budget:
             self.stop("interrupted")
         elif seconds_left is not None and seconds_left <= 0:
             self.stop("walltime_limit")
-        elif self._reason is None and self._stop_file.exists():
+        elif self._reason is None and self._stop_file and self._stop_file.exists():
             self.stop("stop_file", gently=True)
         return self._reason
 

@@ -10,6 +10,7 @@ import msgspec
 from harness.engine.playing import Playing, Row, Rules
 from harness.problem import Problem
 from harness.running.context import Run
+from harness.running.training import Training
 from harness.settings import Split, step_limit
 from harness.splits.pools import Draw
 from harness.splits.splitting import EpisodeLists, Splits
@@ -37,8 +38,8 @@ class Score:
 
 
 class Scorer:
-    def __init__(self, run: Run, problem: Problem[Any], splits: Splits) -> None:
-        self._run, self._problem, self._splits = run, problem, splits
+    def __init__(self, run: Run, problem: Problem[Any], splits: Splits, training: Training) -> None:
+        self._run, self._problem, self._splits, self._training = run, problem, splits, training
         self._lists: dict[Split, EpisodeLists] = {}
         self.example_given = False
         self._facts = {
@@ -94,13 +95,16 @@ class Scorer:
             playing.play(draws, deliver, run.cancel)
             os.fsync(episodes.fileno())
 
+        explored = self._training.explored()
+        self._training.add_play(tally.metric_sums)
         figures = {
             "format": summary.FORMAT,
             "problem": problem.settings.name,
             "task": problem.task,
             "split": split,
             "held_out": self._splits.is_held_out(split),
-            **tally.figures(),
+            **tally.figures(problem, explored),
+            "explored": explored,
             "episodes_wanted": wanted,
             "pool_exhausted": len(tally) < wanted,
             "list_offset": offset,

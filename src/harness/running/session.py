@@ -2,7 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from numpy.typing import NDArray
+
+from harness.batched import BatchedRules
 from harness.problem import Files, Json
 from harness.running.task import Task
 from harness.sandbox.command import Completed, run_command
@@ -30,6 +34,18 @@ class Session:
     def example_controller(self) -> Files:
         """The problem's example controller. Asking for it marks the run's scores."""
         return self._task.example_controller()
+
+    def training_starts(self, count: int) -> list[Json]:
+        """Starts from `train`, drawn with replacement, for a trainer that plays them itself."""
+        return self._task.training.starts(count)
+
+    def batched_rules(self) -> BatchedRules | None:
+        """The problem's JAX form, which holds no starts of its own."""
+        return self._task.problem.batched()
+
+    def play_data(self) -> Mapping[str, NDArray[Any]] | None:
+        """The problem's recorded play, for offline learning."""
+        return self._task.problem.play_data()
 
     def count_tool_call(self, name: str, arguments: Json) -> int:
         """Record a tool call and return its number. Past a limit, the turn ends here instead."""

@@ -1,7 +1,6 @@
 """One task of a run, as a protocol or a feature sees it."""
 
 from importlib.resources import files
-from itertools import count
 from typing import Any
 
 from harness.engine.episode import Episode
@@ -10,6 +9,7 @@ from harness.running.budget import Budget
 from harness.running.context import Run
 from harness.running.scoring import Scorer
 from harness.running.submissions import Submissions
+from harness.running.training import Training
 from harness.settings import step_limit
 from harness.splits.splitting import Splits
 from harness.store.events import EventLog
@@ -23,18 +23,18 @@ _CLIENT = {
 
 class Task:
     def __init__(self, run: Run, problem: Problem[Any], splits: Splits) -> None:
-        self._run, self._splits = run, splits
+        self._run = run
         self.settings, self.problem = run.settings, problem
         folder = run.folder.path / problem.task
         self.workspace = folder / "workspace"
         self.workspace.mkdir(parents=True)
         self._events = EventLog(folder / "events.jsonl")
-        self._scorer = Scorer(run, problem, splits)
+        self.training = Training(problem, splits, run.settings, self._events.record)
+        self._scorer = Scorer(run, problem, splits, self.training)
         self.submissions = Submissions(folder, run.settings.controller, self._scorer, self._events)
         self.budget = Budget(run.settings.limits, run.folder.path / "STOP", run.cancel)
         self.step_limit = step_limit(problem.max_steps, run.settings, scored=True)
         """The length of a scored episode."""
-        self._episode_numbers, self._unseeded = count(), count()
 
     def record(self, kind: str, /, **fields: Json) -> None:
         """Append an event to `events.jsonl`."""
@@ -46,14 +46,7 @@ class Task:
 
     def training_episode(self, seed: int | None = None) -> Episode:
         """A new game on a `train` start: the one that a seed names, or else the run's next."""
-        labels = ("seed", seed) if seed is not None else ("next", self.settings.seed, next(self._unseeded))
-        draw = self._splits.training_start(*labels)
-        limit = step_limit(self.problem.max_steps, self.settings, scored=False)
-        episode = Episode(
-            self.problem, draw.start, self._splits.noise_seed(*labels), limit, next(self._episode_numbers)
-        )
-        self.record("served", episode=episode.index, seed=seed, start=draw.start, origin=draw.origin)
-        return episode
+        return self.training.episode(seed)
 
     def client_files(self) -> Files:
         """The workspace's `framework` package: the API's client and the problem's helpers."""

@@ -59,12 +59,14 @@ class AgentRun:
     def _serve_agent(self, prompt: str) -> None:
         # Slow to import, and scoring alone needs no server.
         from harness.server.app import Api
-        from harness.server.hosting import serving
+        from harness.server.hosting import private_socket, serving
 
         task, token = self._task, secrets.token_urlsafe(24)
         commands = _merged("command", (part.commands() for part in self._parts))
-        api = Api(task, commands, token, environments=self._protocol.serves_environments)
-        with closing(api), serving(api.app) as api_socket:
+        api = Api(
+            task.training, task.budget, token, commands, task.record, environments=self._protocol.serves_environments
+        )
+        with closing(api), private_socket() as (listener, api_socket), serving(api.app, listener):
             settings = task.settings.agent
             session = Session(task, self._run.backend, api_socket, token)
             with closing(plugins.load("agent", settings.name)(settings, session)) as agent:

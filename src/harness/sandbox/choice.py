@@ -22,19 +22,16 @@ def secret_paths(settings: RunSettings) -> list[Path]:
     return [config_folder(), cache_folder(), Path(settings.output_root), *data]
 
 
-def confining_backend(read_only: Collection[Path] = (), secrets: Iterable[Path] = ()) -> Bubblewrap:
-    return Bubblewrap(plan_view(read_only, secrets, hidden_packages()))
+def confining_backend(
+    read_only: Collection[Path] = (), secrets: Iterable[Path] = (), packages: Iterable[str] = ()
+) -> Bubblewrap:
+    return Bubblewrap(plan_view(read_only, secrets, {*hidden_packages(), *packages}))
 
 
 def hidden_packages() -> set[str]:
     """Playfield, its plugins, and the packages that any installed problem's games come from."""
-    packages = plugins.top_level_packages()
-    for name in plugins.names("problem"):
-        try:
-            packages.update(plugins.load("problem", name).hidden_packages)
-        except InputError:  # It can't be played here, so there is nothing of it to give away.
-            continue
-    return packages
+    games = (package for problem in plugins.loadable("problem").values() for package in problem.hidden_packages)
+    return {*plugins.top_level_packages(), *games}
 
 
 def try_out(backend: Backend) -> None:
@@ -57,7 +54,8 @@ def backend_for(settings: RunSettings) -> Backend:
         if any(folder.resolve().is_relative_to(path.resolve()) for path in read_only):
             folder.mkdir(parents=True, exist_ok=True)
     try:
-        backend = confining_backend(read_only, secrets)
+        packages = plugins.load("problem", settings.problem.name).packages_to_hide(settings.problem)
+        backend = confining_backend(read_only, secrets, packages)
         try_out(backend)
     except SandboxError as error:
         raise SandboxError(f"{error} (sandbox=false runs unconfined, and marks the result so.)") from error

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
@@ -12,7 +12,8 @@ from starlette.exceptions import HTTPException
 
 from harness.errors import Refusal, unknown_name
 from harness.protocol import Command
-from harness.running.task import Task
+from harness.running.budget import Budget
+from harness.running.training import Training
 from harness.server.environments import Environments
 from harness.server.guard import Guard
 from harness.server.schemas import Arguments, ErrorReply, TaskReply
@@ -21,16 +22,25 @@ _SEE_ROUTES = "GET /openapi.json describes every route."
 
 
 class Api:
-    def __init__(self, task: Task, commands: Mapping[str, Command], token: str, *, environments: bool) -> None:
-        self._task, self._commands = task, commands
-        self._environments = Environments(task)
+    def __init__(
+        self,
+        training: Training,
+        budget: Budget,
+        token: str,
+        commands: Mapping[str, Command],
+        record: Callable[..., None],
+        *,
+        environments: bool = True,
+    ) -> None:
+        self._problem, self._budget, self._commands, self._record = training.problem, budget, commands, record
+        self._environments = Environments(training, budget)
         self._command_thread = ThreadPoolExecutor(1)
         self.breakdown: Exception | None = None
         """The first fault of the framework's own. It ends the task, which stays incomplete."""
         app = FastAPI(
             title="Playfield",
             version="1",
-            description="Send `Authorization: Bearer $PLAYFIELD_TOKEN` to the Unix socket `$PLAYFIELD_SOCKET`.",
+            description="Send `Authorization: Bearer $PLAYFIELD_TOKEN` with every request.",
             docs_url=None,
             redoc_url=None,
             responses={"4XX": {"model": ErrorReply}},
@@ -45,9 +55,13 @@ class Api:
 
     async def task(self) -> TaskReply:
         """The task, its commands and what is left of its limits."""
-        problem = self._task.problem
+        problem, space = self._problem, self._problem.action_space()
         return TaskReply(
-            problem=problem.settings.name, task=problem.task, commands=[*self._commands], left=self._task.budget.left()
+            problem=problem.settings.name,
+            task=problem.task,
+            action_space=space._asdict() if space else None,
+            commands=[*self._commands],
+            left=self._budget.left(),
         )
 
     async def command(self, name: str, arguments: Annotated[Arguments | None, Body()] = None) -> Response:
@@ -57,14 +71,13 @@ class Api:
         return _json(await asyncio.wrap_future(self._command_thread.submit(self._run, name, arguments or {})))
 
     def _run(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        task = self._task
         try:
-            task.budget.check_open()
-            task.record("command", name=name, arguments=arguments)
+            self._budget.check_open()
+            self._record("command", name=name, arguments=arguments)
             reply = self._commands[name](arguments)
-            task.record("command_result", name=name, reply=reply)
+            self._record("command_result", name=name, reply=reply)
         except Refusal as refusal:
-            task.record("command_result", name=name, error=str(refusal))
+            self._record("command_result", name=name, error=str(refusal))
             raise
         except Exception as error:
             self._break_down(error)  # Here too, as the request may have been abandoned.
@@ -73,7 +86,7 @@ class Api:
 
     def _break_down(self, error: Exception) -> None:
         self.breakdown = self.breakdown or error
-        self._task.budget.stop("loop_crash")
+        self._budget.stop("loop_crash")
 
     async def _error_reply(self, request: Request, error: Exception) -> Response:
         if isinstance(error, Refusal):

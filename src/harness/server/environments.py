@@ -8,15 +8,16 @@ from fastapi import APIRouter, HTTPException, Response
 from harness.engine.episode import Episode
 from harness.errors import InvalidAction, Refusal
 from harness.problem import Json
-from harness.running.task import Task
+from harness.running.budget import Budget
+from harness.running.training import Training
 from harness.server.schemas import EnvironmentReply, ResetRequest, StepRequest, StepsRequest
 
 MOST_HANDLES = 1024
 
 
 class Environments:
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, training: Training, budget: Budget) -> None:
+        self._training, self._budget = training, budget
         self._episodes: dict[int, Episode] = {}  # The least recently used comes first.
         self._ids = count()
 
@@ -35,14 +36,14 @@ class Environments:
     async def create(self, body: ResetRequest | None = None) -> Response:
         """Open a handle on a new training episode."""
         if len(self._episodes) >= MOST_HANDLES:  # Scripts seldom close theirs, so the stalest goes.
-            self._episodes.pop(next(iter(self._episodes))).game.close()
+            self._training.retire(self._episodes.pop(next(iter(self._episodes))))
         return self._begin(next(self._ids), body)
 
     async def reset(self, id: int, body: ResetRequest | None = None) -> Response:
         """Begin another training episode."""
         ended = self._find(id)
         reply = self._begin(id, body)
-        ended.game.close()
+        self._training.retire(ended)
         return reply
 
     async def current(self, id: int) -> Response:
@@ -61,15 +62,15 @@ class Environments:
     async def release(self, id: int) -> None:
         """Close a handle."""
         if id in self._episodes:
-            self._episodes.pop(id).game.close()
+            self._training.retire(self._episodes.pop(id))
 
     def close(self) -> None:
         while self._episodes:
-            self._episodes.popitem()[1].game.close()
+            self._training.retire(self._episodes.popitem()[1])
 
     def _begin(self, id: int, body: ResetRequest | None) -> Response:
-        self._task.budget.check_open()
-        self._episodes[id] = episode = self._task.training_episode(body.seed if body else None)
+        self._budget.check_open()
+        self._episodes[id] = episode = self._training.episode(body.seed if body else None)
         return _reply(id, episode, [episode.observe()])
 
     def _find(self, id: int) -> Episode:
@@ -83,7 +84,7 @@ class Environments:
         return episode
 
     def _play(self, id: int, actions: list[Json]) -> Response:
-        episode, budget = self._find(id), self._task.budget
+        episode, budget = self._find(id), self._budget
         if episode.done:
             raise Refusal("the episode is over. Call reset() to begin another.")
         observations: list[Json] = []
@@ -101,5 +102,6 @@ class Environments:
 
 
 def _reply(id: int, episode: Episode, observations: list[Json]) -> Response:
-    content = msgspec.json.encode({"id": id, "steps": len(episode.actions), "observations": observations})
+    ends = {"solved": episode.solved and episode.done, "truncated": episode.done and not episode.over}
+    content = msgspec.json.encode({"id": id, "steps": len(episode.actions), **ends, "observations": observations})
     return Response(content, media_type="application/json")

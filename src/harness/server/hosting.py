@@ -1,4 +1,4 @@
-"""Serves an app on a Unix socket, from a thread."""
+"""Serves an app on a local socket, from a thread."""
 
 import logging
 import socket
@@ -16,7 +16,7 @@ _MOST_CONNECTIONS = 256
 
 
 @contextmanager
-def serving(app: ASGIApp) -> Iterator[Path]:
+def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -33,15 +33,20 @@ def serving(app: ASGIApp) -> Iterator[Path]:
     # The app records its own faults, and an agent's bad requests are not for the user's terminal.
     logging.getLogger("uvicorn.error").disabled = True
     server = uvicorn.Server(config)
+    listener.listen(_MOST_CONNECTIONS)
+    thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = server.force_exit = True
+        thread.join()
+
+
+@contextmanager
+def private_socket() -> Iterator[tuple[socket.socket, Path]]:
     with scratch_folder() as folder, socket.socket(socket.AF_UNIX) as listener:
         path = folder / "api.sock"
         listener.bind(str(path))
         path.chmod(0o666)  # The folder keeps other users out; a sandbox is given the socket alone.
-        listener.listen(_MOST_CONNECTIONS)
-        thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
-        thread.start()
-        try:
-            yield path
-        finally:
-            server.should_exit = server.force_exit = True
-            thread.join()
+        yield listener, path

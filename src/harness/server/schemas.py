@@ -46,12 +46,15 @@ class Observation(BaseModel):
 class EnvironmentReply(BaseModel):
     id: int
     steps: int = Field(description="Steps since the last reset.")
+    solved: bool
+    truncated: bool = Field(description="Whether the step limit ended the episode, and not the rules.")
     observations: list[Observation] = Field(description="One for each step played, or else the current one.")
 
 
 class TaskReply(BaseModel):
     problem: str
     task: str
+    action_space: dict[str, Any] | None = Field(description="`n` and `first`, or `low` and `high`.")
     commands: list[str]
     left: dict[str, int] = Field(description="What remains of each limit that is set.")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from harness import plugins
+from harness import extras, plugins
 from harness.config import validate
 from harness.errors import InputError
 from harness.problem import Problem
@@ -70,14 +70,21 @@ class _TaskCheck:
             self._key = None
             result.skip(f"signatures and lists of starts: set {KEY_VARIABLE} to the key {run['key_fingerprint']}")
         self._problem = self._load_problem(data)
-        self._splits = self._load_splits()
+        self._splits = self._load_splits(data)
         self._lists: dict[Split, EpisodeLists] = {}
 
+    def _make_problem(self, data: Path | str | None) -> Problem[Any]:
+        config = self._run["config"]["problem"] | {"data": data and str(data)}
+        problem_class = plugins.load("problem", config["name"])
+        if lack := extras.missing(problem_class.extra):
+            raise InputError(f"the problem {config['name']} {lack}")
+        problem: Problem[Any] = problem_class(validate(problem_class.settings_class, config, "problem"), self._task)
+        return problem
+
     def _load_problem(self, data: Path | None) -> Problem[Any] | None:
-        config = self._run["config"]["problem"] | ({"data": str(data)} if data else {})
         try:
-            problem_class = plugins.load("problem", config["name"])
-            problem: Problem[Any] = problem_class(validate(problem_class.settings_class, config, "problem"), self._task)
+            # Never with the path in run.json: some problems' data is code, and a run folder is untrusted.
+            problem = self._make_problem(data)
             found = {"rules_version": problem.rules_version, "engine": problem.engine_versions()}
         except InputError as error:
             self._result.skip(f"{self._task}: replays and figures: {error}")
@@ -88,13 +95,15 @@ class _TaskCheck:
                 return None
         return problem
 
-    def _load_splits(self) -> Splits | None:
+    def _load_splits(self, data: Path | None) -> Splits | None:
         if self._problem is None or self._key is None or not self._record["scores"]:
             return None
         try:
             if self._record["starts_version"] != self._problem.starts_version:
                 raise InputError("this version of the problem makes other starts.")
-            splits = Splits(self._problem, self._key)
+            plays_own_rules = data is None and not self._record["engine"]
+            reader = self._make_problem(self._run["config"]["problem"]["data"]) if plays_own_rules else self._problem
+            splits = Splits(reader, self._key)
             if splits.data_fingerprint != self._record["data_fingerprint"]:
                 raise InputError("the level files have changed.")
         except InputError as error:
@@ -214,8 +223,8 @@ class _TaskCheck:
             yield f"{receipt.EPISODES} has {count} episodes, and the summary says {stated['episodes']}"
         elif (listed and next(listed, None)) or count > wanted:
             yield f"it has {count} episodes, and the key lists another number"
-        if len(tally):
-            figures = tally.figures()
+        if problem and len(tally):
+            figures = tally.figures(problem, stated["explored"])
             if figures["distinct_starts"] != count:
                 yield "its episodes repeat a start, which no list does"
             yield from _differences(stated, figures)
@@ -250,6 +259,12 @@ def _same(stated: Any, expected: Any) -> bool:
     """Equal, but for the last digits of floats, in which machines may differ."""
     if isinstance(expected, float):
         return isinstance(stated, int | float) and math.isclose(stated, expected, rel_tol=1e-12, abs_tol=1e-12)
+    if isinstance(expected, dict):
+        return (
+            isinstance(stated, dict)
+            and stated.keys() == expected.keys()
+            and all(_same(stated[name], value) for name, value in expected.items())
+        )
     if isinstance(expected, list):
         return isinstance(stated, list) and len(stated) == len(expected) and all(map(_same, stated, expected))
     return bool(stated == expected)

@@ -15,7 +15,7 @@ _LONGEST_FIELD = 4000
 def feedback(task: Task, score: Score) -> dict[str, Json]:
     # Labels of difficulty, the names of metrics and the text view all hint at the rules.
     informative = task.settings.problem.info_mode == "informative"
-    names = (*_AGGREGATE, "cpu_seconds", *(("by_difficulty", "metrics") if informative else ()))
+    names = (*_AGGREGATE, "cpu_seconds", *(("optimality", "by_difficulty", "metrics") if informative else ()))
     reply = {
         "aggregate": {name: score.summary[name] for name in names},
         "errors": [_failure(task, row, informative) for row in score.failures],

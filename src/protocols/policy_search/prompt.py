@@ -31,7 +31,7 @@ that it solves, on starts that you will not have seen.
 
 {task.problem.describe_interface()}
 
-A scored episode ends after {task.step_limit} steps at the latest."""
+A scored episode ends after {task.step_limit} steps at the latest; `info["steps_left"]` counts down."""
 
 
 def _controller(task: Task) -> str:

@@ -1,0 +1,2 @@
+name: lights_out
+side: 4

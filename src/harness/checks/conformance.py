@@ -1,0 +1,245 @@
+"""Checks that a problem keeps the promises on which scores rest."""
+
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import combinations, islice
+from typing import Any
+
+from harness.checks.trials import KEY, STEPS, fingerprint, play_trials, problems_of
+from harness.engine.episode import Episode
+from harness.errors import InputError, InvalidAction
+from harness.problem import Json, Problem
+from harness.spaces import Discrete
+from harness.splits.sources import digest
+from harness.splits.splitting import Splits
+from harness.store.replay import replay_difference
+from harness.terminal import progress
+
+_DRAWS = 40
+_NO_ACTIONS = (None, math.nan, 10**30, {"nonsense": [1]}, [[None]], [math.inf] * 5)
+_MOST_CODES = 16
+
+
+@dataclass(frozen=True)
+class Finding:
+    task: str
+    name: str
+    ok: bool | None
+    """None if the check does not apply."""
+    detail: str
+
+
+class _Broken(Exception):
+    pass
+
+
+class _NotMade(Exception):
+    pass
+
+
+def _require(holds: object, complaint: str) -> None:
+    if not holds:
+        raise _Broken(complaint)
+
+
+def conform(overrides: Sequence[str]) -> list[Finding]:
+    return [finding for problem in problems_of(overrides) for finding in _findings(problem, overrides)]
+
+
+def _findings(problem: Problem[Any], overrides: Sequence[str]) -> Iterator[Finding]:
+    checks = _Checks(problem, overrides)
+    steps: list[Callable[[], str]] = [
+        checks.play,
+        checks.plain_data,
+        checks.determinism,
+        checks.replay,
+        checks.independent_games,
+        checks.invalid_actions,
+        checks.disjoint_families,
+        checks.solver,
+        checks.description,
+        checks.views,
+    ]
+    with progress(f"Checking {problem.task}", len(steps)) as advance:
+        for step in steps:
+            ok: bool | None
+            try:
+                ok, detail = True, step()
+            except _NotMade as reason:
+                ok, detail = None, str(reason)
+            except InputError:
+                raise
+            except Exception as error:
+                ok, detail = False, str(error) if isinstance(error, _Broken) else f"it raised {error!r}"
+            yield Finding(problem.task, step.__name__.replace("_", " "), ok, detail)
+            advance(1)
+            if step == checks.play and not ok:
+                return  # The others need its games.
+
+
+def _leaves(value: Json) -> Iterator[Any]:
+    if type(value) is dict and all(type(name) is str for name in value):
+        value = list(value.values())
+    if type(value) is list:
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+class _Checks:
+    def __init__(self, problem: Problem[Any], overrides: Sequence[str]) -> None:
+        self._problem, self._overrides = problem, overrides
+
+    def _episode(self, number: int, step_limit: int = STEPS) -> Episode:
+        trial = self._trials[number]
+        return Episode(self._problem, json.loads(json.dumps(trial.start)), trial.noise_seed, step_limit, number)
+
+    def play(self) -> str:
+        self._splits = Splits(self._problem, KEY)
+        self._trials = play_trials(self._problem, self._splits)
+        self._observations = [obs for trial in self._trials for obs in trial.observations]
+        return f"{len(self._observations)} observations in {len(self._trials)} games of random available actions"
+
+    def plain_data(self) -> str:
+        for trial in self._trials:
+            for leaf in _leaves([trial.observations, trial.row]):
+                _require(type(leaf) in (type(None), bool, int, float, str), f"{leaf!r} is a {type(leaf).__name__}")
+                _require(not isinstance(leaf, float) or math.isfinite(leaf), f"JSON can't hold {leaf}")
+            now = [json.dumps(obs) for obs in trial.observations]
+            _require(now == trial.texts, "an observation changed after it was handed over; return a copy")
+        return "starts, observations and metrics are plain, and stay as they were"
+
+    def determinism(self) -> str:
+        command = [sys.executable, "-m", "harness.checks.trials", self._problem.task, *self._overrides]
+        hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+        other = subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": hash_seed}, capture_output=True, check=True)
+        same = other.stdout.decode().split()[-1] == fingerprint(self._splits, self._trials)
+        _require(same, "another process lists other starts or plays other games; use only the given rng and seed")
+        return "another process, with another hash seed, lists and plays the same"
+
+    def replay(self) -> str:
+        for number, trial in enumerate(self._trials):
+            difference = replay_difference(self._problem, json.loads(json.dumps(trial.row)), number, STEPS)
+            _require(difference is None, f"game {number}: {difference}")
+        return "recorded games replay from their JSON"
+
+    def independent_games(self) -> str:
+        with ExitStack() as games:
+            numbers = [0, 0, len(self._trials) - 1]
+            episodes = [self._episode(number) for number in numbers]
+            for episode in episodes:
+                games.callback(episode.game.close)
+            for step in range(STEPS):
+                for episode in episodes:
+                    if not episode.done:
+                        trial = self._trials[episode.index]
+                        episode.step(trial.row["actions"][step])
+                        same = json.dumps(episode.observe(), default=repr) == trial.texts[step + 1]
+                        _require(same, "games that are open at once affect one another")
+        return "games that are open at once go as they do alone"
+
+    def invalid_actions(self) -> str:
+        episode, trial = self._episode(0), self._trials[0]
+        with closing(episode.game):
+            for action in _NO_ACTIONS:
+                try:
+                    episode.step(action)
+                except InvalidAction:
+                    continue
+                raise _Broken(f"{action!r} was played; raise InvalidAction")
+            for action in trial.row["actions"]:
+                episode.step(action)
+            _require(
+                json.dumps(episode.observe(), default=repr) == trial.texts[-1], "a refused action changed the game"
+            )
+        return "nonsense is refused, and changes nothing"
+
+    def disjoint_families(self) -> str:
+        if not self._splits.is_held_out("test"):
+            raise _NotMade("there are too few starts to hold any out")
+        problem = self._problem
+        homes: dict[int, str] = {}
+        families: dict[int, int] = {}
+        for split in ("train", "test"):
+            for draw in islice(self._splits.listed(split), _DRAWS):
+                start = json.loads(json.dumps(draw.start))
+                identity, family = digest(problem.identity(start)), digest(problem.family(start))
+                _require((identity, family) == (draw.identity, draw.family), "a start changes when it is stored")
+                _require(families.setdefault(identity, family) == family, "one identity has two families")
+                _require(homes.setdefault(family, split) == split, "a family is in both train and test")
+        # Identities that are not made from content, such as seeds, let one game pass for many.
+        looks: dict[str, int] = {}
+        for draw in islice(self._splits.listed("all"), _DRAWS):
+            with closing(problem.new_game(draw.start, 0)) as game:
+                look = json.dumps([game.text(), game.observe()], default=repr)
+            _require(
+                looks.setdefault(look, draw.identity) == draw.identity, "two starts look alike and differ in identity"
+            )
+        return f"{len(homes)} families, none in both train and test"
+
+    def solver(self) -> str:
+        checked = 0
+        for number, trial in enumerate(self._trials):
+            if (solution := self._problem.solve(trial.start)) is None:
+                continue
+            episode = self._episode(number, self._problem.max_steps)
+            with closing(episode.game):
+                for action in solution:
+                    _require(not episode.done, "a solution goes on after the episode has ended")
+                    episode.step(action)
+            _require(episode.solved, "a solution does not solve its start")
+            _require(self._problem.optimal_steps(trial.start) == len(solution), "optimal_steps is not its length")
+            checked += 1
+        if not checked:
+            raise _NotMade("it gives no solutions")
+        return f"{checked} solutions solve their starts within the step limit"
+
+    def description(self) -> str:
+        problem = self._problem
+        interface, rules = problem.describe_interface(), problem.describe_rules()
+        _require(interface.strip() and rules.strip(), "a description is empty")
+        _require(rules not in interface, "the interface gives the rules away, which info_mode=minimal must withhold")
+        if isinstance(space := problem.action_space(), Discrete):
+            offered = {action for obs in self._observations for action in obs["available_actions"]}
+            _require(offered <= {*range(space.first, space.first + space.n)}, "an action is outside action_space")
+        if problem.engine_versions():
+            return "both parts are there; a third party's codes and rewards are not compared"
+        text = f"{interface}\n{rules}"
+        stated = {abs(float(number)) for number in re.findall(r"\d+(?:\.\d+)?", text)}
+        for low, high in re.findall(r"(\d{1,2}) to (\d{1,2})\b", text):
+            stated.update(range(int(low), int(high) + 1))
+        codes = {leaf for obs in self._observations for leaf in _leaves(obs["frame"]) if type(leaf) is int}
+        if len(codes) <= _MOST_CODES:
+            _require(codes <= stated, f"frames hold {sorted(codes - stated)}, which the description never mentions")
+        rewards = {obs["reward"] for obs in self._observations} - {None, 0}
+        if len(rewards) <= _MOST_CODES:
+            signed = {float(number) for number in re.findall(r"[-+]?\d+(?:\.\d+)?", rules)}
+            for reward in rewards:
+                _require(_is_made_of(reward, signed), f"a step paid {reward:g}, which the rules do not explain")
+        return "it accounts for the codes and rewards that play showed"
+
+    def views(self) -> str:
+        episode = self._episode(0)
+        with closing(game := episode.game):
+            first = game.picture()
+            for action in self._trials[0].row["actions"]:
+                episode.step(action)
+            _require(isinstance(game.text(), str) and game.text(), "text() is empty")
+            _require(
+                (game.picture().mode, game.picture().size) == ("RGB", first.size), "pictures are not RGB of one size"
+            )
+        return f"text, and pictures of {first.width} by {first.height}"
+
+
+def _is_made_of(reward: float, stated: set[float]) -> bool:
+    """Whether a reward is one stated number up to ten times over, plus at most two others."""
+    rests = {sum(some) for size in range(3) for some in combinations(stated, size)}
+    return any(abs(reward - times * one - rest) < 1e-3 for one in stated for times in range(1, 11) for rest in rests)

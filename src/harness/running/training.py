@@ -1,0 +1,55 @@
+"""Serves `train`, and nothing else, to whoever explores or trains."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
+from itertools import count
+from typing import Any
+
+from harness.engine.episode import Episode
+from harness.problem import Json, Problem
+from harness.settings import RunSettings, step_limit
+from harness.splits.splitting import Splits
+
+
+class Training:
+    def __init__(
+        self, problem: Problem[Any], splits: Splits, settings: RunSettings, record: Callable[..., None]
+    ) -> None:
+        self.problem, self._splits, self._seed, self._record = problem, splits, settings.seed, record
+        self._step_limit = step_limit(problem.max_steps, settings, scored=False)
+        self._episode_numbers, self._unseeded = count(), count()
+        self._explored: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def episode(self, seed: int | None = None) -> Episode:
+        """A new game on the start that a seed names, or else on the run's next."""
+        labels = self._labels(seed)
+        draw = self._splits.training_start(*labels)
+        number = next(self._episode_numbers)
+        self._record("served", episode=number, seed=seed, start=draw.start, origin=draw.origin)
+        return Episode(self.problem, draw.start, self._splits.noise_seed(*labels), self._step_limit, number)
+
+    def starts(self, wanted: int) -> list[Json]:
+        """The run's next starts, drawn with replacement."""
+        first = next(self._unseeded)
+        self._record("served_starts", draw=first, count=wanted)
+        return [self._splits.training_start("many", self._seed, first, number).start for number in range(wanted)]
+
+    def retire(self, episode: Episode) -> None:
+        """Close an explored episode, and count what was played in it."""
+        if episode.actions:
+            self.add_play(episode.game.metrics())
+        episode.game.close()
+
+    def add_play(self, metrics: Mapping[str, float]) -> None:
+        with self._lock:
+            self._explored.update(metrics)
+
+    def explored(self) -> dict[str, float]:
+        """The sums of the problem's metrics over the episodes that were explored or scored so far."""
+        with self._lock:
+            return dict(sorted(self._explored.items()))
+
+    def _labels(self, seed: int | None) -> tuple[str | int, ...]:
+        return ("seed", seed) if seed is not None else ("next", self._seed, next(self._unseeded))

@@ -1,0 +1,50 @@
+import json
+import signal
+from contextlib import closing, contextmanager
+
+import pytest
+
+import harness
+from harness import extras, plugins
+from support import generated_levels, level_text
+
+env_checker = pytest.importorskip("gymnasium.utils.env_checker", reason="run `make install-gymnasium`")
+
+
+@contextmanager
+def served(lab, *overrides):
+    with lab.start("serve", "--port", "0", "--json", *overrides, wrapper=["env", "--default-signal"]) as server:
+        try:
+            yield json.loads("".join(iter(server.stdout.readline, "}\n")) + "}")
+        finally:
+            server.send_signal(signal.SIGINT)
+    assert server.returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", plugins.names("problem"))
+def test_the_client_passes_gymnasiums_own_check(lab, name):
+    if lack := extras.missing(plugins.load("problem", name).extra):
+        pytest.skip(f"{name} {lack}")
+    with served(lab, f"problem={name}") as at, closing(harness.connect(at["url"], at["token"])) as env:
+        env_checker.check_env(env, skip_render_check=True)
+        assert env.observation_space.contains(env.reset(seed=1)[0])
+
+
+def test_only_training_starts_are_served_and_the_limit_truncates(lab):
+    data = lab.write("levels.txt", level_text(generated_levels(60)))
+    overrides = [f"problem.data='{data}'", "limits.max_actions_per_episode=2"]
+    with served(lab, *overrides) as at, closing(harness.connect(at["url"], at["token"])) as env:
+        assert (env.observation_space.shape, env.action_space.n) == ((10, 10), 4)
+        seen = {env.reset(seed=seed)[0].tobytes() for seed in range(400)}
+        assert [env.step(0)[2:4] for _ in range(2)] == [(False, False), (False, True)]
+        with pytest.raises(harness.InputError, match="token"):
+            harness.connect(at["url"], "wrong")
+        assert "--port" in lab.cli("serve", "--port", at["url"].rpartition(":")[2], status=2).stderr
+    assert (
+        len(seen)
+        == lab.json("score", lab.write("s.py", ""), *overrides, "controller.split=train")["tasks"]["file"]["final"][
+            "episodes"
+        ]
+        < 60
+    )
