@@ -1,0 +1,80 @@
+"""The rules of a maze in JAX."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from harness import BatchedRules, InputError
+from problems.maze.paths import MOVES, Start
+from problems.maze.rules import AGENT, CODES, GOAL, GOAL_REWARD, SIDEWAYS, WALL, costs, margin_of, scenery
+from problems.maze.settings import MazeSettings
+
+
+class State(NamedTuple):
+    kinds: Any
+    """The scenery, with a margin of wall."""
+    position: Any
+    previous: Any
+    """The last action that was asked for."""
+    steps: Any
+    costs: Any
+
+
+class BatchedMaze(BatchedRules):
+    n_actions = len(MOVES)
+
+    def __init__(self, settings: MazeSettings) -> None:
+        self._settings, self._margin = settings, margin_of(settings)
+
+    def stack(self, starts: Sequence[Start]) -> State:
+        sizes = [(len(start["layout"]), len(start["layout"][0])) for start in starts]
+        if len(set(sizes)) > 1 and self._settings.view == "FULL":
+            raise InputError("the maps differ in size, so their frames make no batch. Set problem.view=LOCAL_VIEW.")
+        sceneries = [scenery(start, self._margin) for start in starts]
+        kinds = np.full((len(starts), *np.max([one.shape for one in sceneries], axis=0)), WALL, np.uint8)
+        for padded, one in zip(kinds, sceneries, strict=True):
+            padded[: one.shape[0], : one.shape[1]] = one
+        return State(
+            kinds=jnp.asarray(kinds),
+            position=jnp.asarray(np.array([start["start"] for start in starts], np.int32) + self._margin),
+            previous=jnp.zeros(len(starts), jnp.int32),
+            steps=jnp.zeros(len(starts), jnp.int32),
+            costs=jnp.asarray(np.array([costs(self._settings, rows * columns) for rows, columns in sizes], np.float32)),
+        )
+
+    def step(self, state: State, action: Any, rng: Any) -> tuple[State, Any, Any, Any]:
+        action = jnp.asarray(action, jnp.int32)
+        executed = self._executed(state, action, rng) if self._settings.is_noisy else action
+        target = state.position + jnp.array(list(MOVES.values()), jnp.int32)[executed]
+        entered = state.kinds[target[0], target[1]]
+        blocked, solved, steps = entered == WALL, entered == GOAL, state.steps + 1
+        move_cost, blocked_cost, delay = state.costs
+        reward = jnp.where(solved, GOAL_REWARD - delay * steps, -jnp.where(blocked, blocked_cost, move_cost))
+        position = jnp.where(blocked, state.position, target)
+        return state._replace(position=position, previous=action, steps=steps), reward, solved, solved
+
+    def _executed(self, state: State, action: Any, rng: Any) -> Any:
+        settings = self._settings
+        sticks, strays, grips, choice = jax.random.uniform(rng, (4,))
+        executed = action
+        # In reverse order, so that the first that fires has the last word.
+        if settings.slippery:
+            sideways = jnp.array(SIDEWAYS)[action, (choice * 2).astype(jnp.int32)]
+            executed = jnp.where(grips < settings.slippery_prob, action, sideways)
+        executed = jnp.where(strays < settings.random_prob, (choice * len(MOVES)).astype(jnp.int32), executed)
+        return jnp.where((state.steps > 0) & (sticks < settings.sticky_prob), state.previous, executed)
+
+    def frame(self, state: State) -> Any:
+        margin = self._margin
+        kinds = state.kinds.at[state.position[0], state.position[1]].set(AGENT)
+        if self._settings.view == "FULL":
+            seen = kinds[margin:-margin, margin:-margin]
+        else:
+            seen = jax.lax.dynamic_slice(kinds, state.position - margin, (2 * margin + 1,) * 2)
+        return jnp.array(list(CODES.values()), jnp.int32)[seen]
+
+    def legal(self, state: State) -> Any:
+        return jnp.ones(self.n_actions, bool)
