@@ -1,0 +1,3 @@
+name: minigrid
+kwargs:
+  fully_obs: true

@@ -1,0 +1,5 @@
+"""MiniGrid and BabyAI tasks, played by the Farama Foundation's `minigrid` package."""
+
+from problems.minigrid.problem import MiniGrid
+
+__all__ = ["MiniGrid"]
