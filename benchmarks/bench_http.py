@@ -1,14 +1,12 @@
 """Steps through the workspace's client, from inside the sandbox, beside OpenEnv's own client and server."""
 
 import subprocess
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.common import Figure, playfield, scattered_levels, write_levels
-from harness.terminal import note
+from benchmarks.common import Figure, peer_python, playfield, scattered_levels, write_levels
 
 ROUNDS = 3
 OPENENV = "openenv-core==0.3.0"
@@ -30,22 +28,10 @@ with open("rates", "w") as file:
 """
 
 
-def openenv_python() -> Path | None:
-    """The peer has a hundred dependencies, so it gets an environment of its own."""
-    home = Path(sys.prefix, "peers", "openenv")
-    if not (home / "installed").exists():
-        note(f"Installing {OPENENV} in {home}")
-        for command in ([sys.executable, "-m", "venv", str(home)], [f"{home}/bin/pip", "install", "-q", OPENENV]):
-            if subprocess.run(command, capture_output=True, check=False).returncode:
-                return None
-        (home / "installed").touch()
-    return home / "bin" / "python"
-
-
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
     (folder / "explore.py").write_text(SCRIPT)
     data = write_levels(folder / "levels.txt", scattered_levels(1000))
-    python, rounds, peer_rounds = openenv_python(), [], []
+    python, rounds, peer_rounds = peer_python("openenv", OPENENV), [], []
     for _ in range(ROUNDS):
         result, _ = playfield(folder, "run", "agent.script=explore.py", f"problem.data={data}", "experiment=dev")
         rounds.append([*map(float, Path(result["run"], "file/workspace/rates").read_text().split())])

@@ -4,13 +4,18 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
+from harness.terminal import note
 from problems.boxoban.generator import generate
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,26 @@ def playfield(folder: Path, *arguments: str) -> tuple[dict[str, Any], float]:
     if status:
         raise RuntimeError(f"{' '.join(command)} failed: {printed.decode()}")
     return json.loads(printed), usage.ru_maxrss / 1024
+
+
+def peer_python(name: str, *requirements: str) -> Path | None:
+    """A peer has many dependencies, so it gets an environment of its own. None if it can't be installed."""
+    home, wanted = Path(sys.prefix, "peers", name), " ".join(requirements)
+    installed = home / "installed"
+    if not installed.exists() or installed.read_text() != wanted:
+        note(f"Installing {wanted} in {home}")
+        install = [f"{home}/bin/pip", "install", "-q", *requirements]
+        for command in ([sys.executable, "-m", "venv", str(home)], install):
+            if subprocess.run(command, capture_output=True, check=False).returncode:
+                return None
+        installed.write_text(wanted)
+    return home / "bin" / "python"
+
+
+def in_child(function: Callable[..., T], *arguments: Any) -> T:
+    """Keeps JAX and numba out of this process, whose memory would count in the peak of every later command."""
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def final_summary(result: dict[str, Any]) -> dict[str, Any]:

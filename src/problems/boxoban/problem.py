@@ -7,13 +7,26 @@ from pathlib import Path
 
 from pydantic import PositiveInt
 
-from harness import Files, Generated, InputError, LevelFiles, Problem, ProblemSettings, Source, unknown_name
-from problems.boxoban import official, rules, symmetry
+from harness import (
+    BatchedRules,
+    Discrete,
+    Files,
+    Generated,
+    InputError,
+    LevelFiles,
+    Problem,
+    ProblemSettings,
+    Source,
+    unknown_name,
+)
+from problems.boxoban import official, rules, solver, symmetry
 from problems.boxoban.generator import generate
+from problems.boxoban.large import LONGEST_WITNESS, Start, generate_large, level_of
 from problems.boxoban.reader import read_levels
 from problems.boxoban.rules import Level, Sokoban
 
-GENERATED, FILE = "generated", "file"
+GENERATED, LARGE, FILE = "generated", "large", "file"
+_GENERATORS = {GENERATED: Generated(generate), LARGE: Generated(generate_large)}
 _DIFFICULTY_BAND = 4
 
 
@@ -23,10 +36,11 @@ class BoxobanSettings(ProblemSettings):
 
 
 class Boxoban(Problem[BoxobanSettings]):
-    """Sokoban. Tasks: generated; unfiltered, medium and hard (the official data); file (your own)."""
+    """Sokoban. Tasks: generated; large (the hard suite); unfiltered, medium and hard (the official data); file (your own)."""
 
     settings_class = BoxobanSettings
-    data_set = official.DATA_SET
+    has_hard_suite = True
+    data_sets = (official.DATA_SET,)
 
     def __init__(self, settings: BoxobanSettings, task: str) -> None:
         super().__init__(settings, task)
@@ -35,24 +49,35 @@ class Boxoban(Problem[BoxobanSettings]):
     @classmethod
     def resolve(cls, settings: BoxobanSettings) -> BoxobanSettings:
         data, fetched = settings.data, official.DATA_SET.folder
-        if data is None and settings.tasks != [GENERATED] and fetched.is_dir():
+        tasks = settings.tasks or ([LARGE] if settings.suite == "hard" else [])
+        if data is None and not (tasks and _GENERATORS.keys() >= set(tasks)) and fetched.is_dir():
             data = str(fetched)
         if data is not None and not Path(data).exists():
             raise InputError(f"problem.data: {data} does not exist. Give the data set's folder, or one level file.")
-        offered = [GENERATED] if data is None else [*official.TASKS, GENERATED] if Path(data).is_dir() else [FILE]
-        for task in settings.tasks:
+        offered = [*_GENERATORS] if data is None else [*official.TASKS, *_GENERATORS] if Path(data).is_dir() else [FILE]
+        if LARGE in tasks and LARGE not in offered:
+            raise InputError(
+                f"the hard suite's task {LARGE!r} makes its own levels. "
+                f"Leave problem.data out, or set problem.tasks=[{FILE}] to play the file."
+            )
+        if LARGE in tasks and settings.max_steps < LONGEST_WITNESS:
+            raise InputError(
+                f"problem.max_steps={settings.max_steps} is too few for the task {LARGE!r}, "
+                f"whose levels have their own limits. Give at least {LONGEST_WITNESS}."
+            )
+        for task in tasks:
             if task in official.TASKS and task not in offered:
                 raise InputError(
                     f"the task {task!r} needs the official levels. "
                     "Run `playfield data fetch boxoban`, or set problem.data to their folder."
                 )
             if task not in offered:
-                raise InputError(unknown_name("task", task, offered if data else [GENERATED, *official.TASKS]))
-        return settings.model_copy(update={"data": data, "tasks": settings.tasks or offered[:1]})
+                raise InputError(unknown_name("task", task, offered if data else [*_GENERATORS, *official.TASKS]))
+        return settings.model_copy(update={"data": data, "tasks": tasks or offered[:1]})
 
     def source(self) -> Source:
-        if self.task == GENERATED:
-            return Generated(generate)
+        if self.task in _GENERATORS:
+            return _GENERATORS[self.task]
         data = Path(self.settings.data or "")
         return LevelFiles([data]) if self.task == FILE else official.official_splits(data, self.task)
 
@@ -60,28 +85,44 @@ class Boxoban(Problem[BoxobanSettings]):
     def read_starts(cls, path: Path) -> Iterator[tuple[Level, str]]:
         return read_levels(path)
 
-    def new_game(self, start: Level, noise_seed: int) -> Sokoban:
-        return Sokoban(start)
+    def new_game(self, start: Start, noise_seed: int) -> Sokoban:
+        return Sokoban(level_of(start))
 
-    def identity(self, start: Level) -> bytes:
-        return symmetry.identity(start)
+    def identity(self, start: Start) -> bytes:
+        return symmetry.identity(level_of(start))
 
-    def family(self, start: Level) -> bytes:
-        return symmetry.family(start)
+    def family(self, start: Start) -> bytes:
+        return symmetry.family(level_of(start))
 
-    def difficulty(self, start: Level) -> str:
+    def difficulty(self, start: Start) -> str:
         """A band of the summed distance from each box to its nearest goal: a floor on the pushes."""
-        cells, width = "".join(start), len(start[0])
+        level = level_of(start)
+        cells, width = "".join(level), len(level[0])
         goals = [divmod(found.start(), width) for found in re.finditer("[.*+]", cells)]
         boxes = [divmod(found.start(), width) for found in re.finditer("[$]", cells)]
         distance = sum(min(abs(y - row) + abs(x - column) for row, column in goals) for y, x in boxes)
         low = distance - distance % _DIFFICULTY_BAND
         return f"distance {low}-{low + _DIFFICULTY_BAND - 1}"
 
+    def steps_allowed(self, start: Start) -> int:
+        return self.max_steps if isinstance(start, list) else len(start["witness"])
+
+    def solve(self, start: Start) -> list[int] | None:
+        return solver.solve(start) if isinstance(start, list) else None
+
+    def action_space(self) -> Discrete:
+        return Discrete(len(rules.MOVES))
+
+    def batched(self) -> BatchedRules:
+        from problems.boxoban.batched import BatchedSokoban
+
+        return BatchedSokoban()
+
     def describe_interface(self) -> str:
         return (
             f"`obs.frame` is a grid of integers from 0 to {len(rules.CELL_NAMES) - 1}, as a list of rows: "
             f"`frame[row][column]`. An action is an integer from 0 to {len(rules.MOVES) - 1}."
+            + (" Each episode has its own step limit, with few steps to spare." if self.task == LARGE else "")
         )
 
     def describe_rules(self) -> str:

@@ -15,8 +15,8 @@ CELL_NAMES = ("wall", "floor", "goal", "box on goal", "box", "player", "player o
 CHARACTERS = "# .*$@+"
 MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 STEP_REWARD, BOX_REWARD, SOLVE_REWARD = -0.1, 1.0, 10.0
+CODES = bytes.maketrans(CHARACTERS.encode(), bytes(range(7)))
 
-_CODES = bytes.maketrans(CHARACTERS.encode(), bytes(range(7)))
 _OFFSETS = tuple(MOVES.values())
 _WITH_PLAYER = {FLOOR: PLAYER, BOX: PLAYER, GOAL: PLAYER_ON_GOAL, BOX_ON_GOAL: PLAYER_ON_GOAL}
 
@@ -25,7 +25,7 @@ class Sokoban(Game):
     __slots__ = ("_boxes", "_column", "_grid", "_loose", "_pushes", "_row")
 
     def __init__(self, level: Level) -> None:
-        self._grid = [list(row.encode().translate(_CODES)) for row in level]
+        self._grid = [list(row.encode().translate(CODES)) for row in level]
         cells = "".join(level)
         self._row, self._column = divmod(max(cells.find("@"), cells.find("+")), len(level[0]))
         self._loose = cells.count("$")

@@ -1,0 +1,66 @@
+"""The rules as JAX functions."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from harness import BatchedRules
+from problems.boxoban import rules
+from problems.boxoban.large import Start, level_of
+from problems.boxoban.rules import BOX, BOX_ON_GOAL, FLOOR, GOAL, PLAYER, PLAYER_ON_GOAL, WALL
+
+
+class State(NamedTuple):
+    cells: Any
+    """The frame."""
+    player: Any
+    """The player's cell, counted row by row."""
+    loose: Any
+    """How many boxes are off their goals."""
+
+
+class BatchedSokoban(BatchedRules):
+    n_actions = len(rules.MOVES)
+
+    def stack(self, starts: Sequence[Start]) -> State:
+        """Levels of several sizes are padded with wall, below and to the right, to the largest."""
+        levels = [level_of(start) for start in starts]
+        height, width = max(map(len, levels)), max(len(level[0]) for level in levels)
+        text = "".join("".join(row.ljust(width, "#") for row in level).ljust(height * width, "#") for level in levels)
+        cells = np.frombuffer(text.encode().translate(rules.CODES), np.int8).reshape(len(levels), -1)
+        return State(
+            jnp.asarray(cells.reshape(-1, height, width)),
+            jnp.asarray(np.isin(cells, (PLAYER, PLAYER_ON_GOAL)).argmax(axis=1), jnp.int32),
+            jnp.asarray((cells == BOX).sum(axis=1), jnp.int32),
+        )
+
+    def step(self, state: State, action: Any, rng: Any) -> tuple[State, Any, Any, Any]:
+        cells, width = state.cells.ravel(), state.cells.shape[1]
+        move = jnp.array([down * width + right for down, right in rules.MOVES.values()], jnp.int32)[action]
+        places = state.player + move * jnp.arange(3, dtype=jnp.int32)
+        # Only what lies beyond a wall can be off the board, and that is never used.
+        left, entered, beyond = cells.at[places].get(mode="clip", wrap_negative_indices=False)
+        meets_box = (entered == BOX) | (entered == BOX_ON_GOAL)
+        pushes = meets_box & ((beyond == FLOOR) | (beyond == GOAL))
+        walks = pushes | (~meets_box & (entered != WALL))
+        changes = (
+            (walks, jnp.where(left == PLAYER, FLOOR, GOAL)),
+            (walks, jnp.where((entered == GOAL) | (entered == BOX_ON_GOAL), PLAYER_ON_GOAL, PLAYER)),
+            (pushes, jnp.where(beyond == GOAL, BOX_ON_GOAL, BOX)),
+        )
+        written = jnp.stack(
+            [jnp.where(happens, place, cells.size) for place, (happens, _) in zip(places, changes, strict=True)]
+        )
+        cells = cells.at[written].set(jnp.stack([code for _, code in changes]).astype(cells.dtype), mode="drop")
+        placed = pushes * (jnp.int32(beyond == GOAL) - jnp.int32(entered == BOX_ON_GOAL))
+        after = State(cells.reshape(state.cells.shape), state.player + walks * move, state.loose - placed)
+        solved = after.loose == 0
+        return after, rules.STEP_REWARD + rules.BOX_REWARD * placed + rules.SOLVE_REWARD * solved, solved, solved
+
+    def frame(self, state: State) -> Any:
+        return state.cells
+
+    def legal(self, state: State) -> Any:
+        return jnp.ones(self.n_actions, bool)

@@ -1,0 +1,152 @@
+"""The solver's inner loop, compiled: A* over pushes, each costing itself and the walk to it.
+
+Floor cells are numbered with the live ones first: those from which a box can reach a goal. The boxes are
+the bits of one integer. The last number stands for every wall, and is its own neighbour.
+"""
+
+from collections.abc import Callable
+from heapq import heappop, heappush
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Integers: TypeAlias = NDArray[np.int64]
+F = TypeVar("F", bound=Callable[..., Any])
+
+FAR = 1 << 20
+"""More steps than any solution has."""
+
+_MOST_MATCHED = 7  # Matching takes 2 ** boxes steps a position.
+_HASH_BITS, _HASH_FACTOR = 16, 0x2545F4914F6CDD1D
+_INDEX_BITS = 32
+_BOXES, _PLAYER, _STEPS, _ESTIMATE, _PARENT, _ACTION, _SAME_HASH, _FIELDS = range(8)
+
+
+def _compiled(function: F) -> F:
+    try:
+        return cast(F, numba.njit(function, cache=True, nogil=True))
+    except RuntimeError:  # No folder for the cache can be written.
+        return cast(F, numba.njit(function, nogil=True))
+
+
+@_compiled
+def _estimate(cells: Integers, pushes: Integers, least: Integers) -> int:
+    """A floor on the pushes left: the cheapest matching of boxes to goals. `least` is scratch space."""
+    count = len(cells)
+    if count > _MOST_MATCHED:
+        total = 0
+        for cell in cells:
+            nearest = FAR
+            for goal in range(count):
+                nearest = min(nearest, pushes[cell, goal])
+            total += nearest
+        return total
+    # For each set of goals, the least cost of filling it with the first boxes.
+    for goals in range(1, 1 << count):
+        box = -1
+        for goal in range(count):
+            box += goals >> goal & 1
+        best = FAR
+        for goal in range(count):
+            if goals >> goal & 1:
+                best = min(best, least[goals ^ 1 << goal] + pushes[cells[box], goal])
+        least[goals] = best
+    return int(least[(1 << count) - 1])
+
+
+@_compiled
+def _is_frozen(box: int, neighbours: Integers, solid: Integers, goals: int) -> bool:
+    """Whether the box is in a 2x2 block of boxes and walls that has a box off its goal."""
+    wall = len(solid) - 1
+    for vertical in range(2):
+        for horizontal in range(2, 4):
+            a, b = neighbours[box, vertical], neighbours[box, horizontal]
+            corner = neighbours[a, horizontal] if a != wall else neighbours[b, vertical]
+            if solid[a] and solid[b] and solid[corner]:
+                for cell in (box, a, b, corner):
+                    if cell != wall and not goals >> cell & 1:
+                        return True
+    return False
+
+
+@_compiled
+def search(
+    neighbours: Integers, pushes: Integers, boxes: int, goals: int, player: int, most_steps: int, most_positions: int
+) -> list[tuple[int, int]]:
+    """The pushes of a shortest solution, last first, each as the box's cell and the action. Empty if none is found.
+
+    `neighbours[cell, action]` is a cell, and `pushes[cell, goal]` is what a lone box needs to get there.
+    """
+    live, count = pushes.shape
+    wall = len(neighbours) - 1
+    positions = np.empty((most_positions + 1, _FIELDS), np.int64)  # Row 0 stands for none.
+    newest_with_hash = np.zeros(1 << _HASH_BITS, np.int32)
+    solid, walk, queue = np.zeros(wall + 1, np.int64), np.zeros(wall + 1, np.int64), np.zeros(wall + 1, np.int64)
+    cells, least = np.zeros(count, np.int64), np.zeros(1 << _MOST_MATCHED, np.int64)
+    solid[wall] = 1
+
+    first = positions[1]
+    first[_BOXES], first[_PLAYER], first[_STEPS], first[_ESTIMATE] = boxes, player, 0, 0
+    stored, frontier = 1, [1]
+    solution = [(0, 0) for _ in range(0)]  # Tells numba the type.
+    while frontier:
+        entry = heappop(frontier)
+        here = entry & (1 << _INDEX_BITS) - 1
+        boxes, player, steps = positions[here, _BOXES], positions[here, _PLAYER], positions[here, _STEPS]
+        if entry >> _INDEX_BITS > steps + positions[here, _ESTIMATE]:
+            continue  # It has since been reached in fewer steps.
+        if boxes == goals:
+            while here != 1:
+                solution.append((positions[here, _PLAYER], positions[here, _ACTION]))
+                here = positions[here, _PARENT]
+            break
+
+        number = 0
+        for cell in range(live):
+            solid[cell] = boxes >> cell & 1
+            if solid[cell]:
+                cells[number] = cell
+                number += 1
+        for cell in range(wall + 1):
+            walk[cell] = -solid[cell]  # Steps to the cell, plus one for the push; 0 while unreached.
+        walk[player], queue[0], head, tail = 1, player, 0, 1
+        while head < tail:
+            cell = queue[head]
+            head += 1
+            for action in range(4):
+                beside = neighbours[cell, action]
+                if not walk[beside]:
+                    walk[beside], queue[tail] = walk[cell] + 1, beside
+                    tail += 1
+
+        for number in range(count):
+            box = cells[number]
+            solid[box] = 0
+            for action in range(4):
+                target, cost = neighbours[box, action], walk[neighbours[box, action ^ 1]]
+                if cost <= 0 or target >= live or solid[target]:
+                    continue
+                moved = boxes ^ 1 << box ^ 1 << target
+                slot = (moved * _HASH_FACTOR + box) * _HASH_FACTOR >> 64 - _HASH_BITS & (1 << _HASH_BITS) - 1
+                there = np.int64(newest_with_hash[slot])
+                while there and (positions[there, _BOXES] != moved or positions[there, _PLAYER] != box):
+                    there = positions[there, _SAME_HASH]
+                if not there:
+                    if _is_frozen(target, neighbours, solid, goals):
+                        continue
+                    if stored == most_positions:
+                        return solution
+                    stored += 1
+                    there, cells[number] = np.int64(stored), target
+                    positions[there, _BOXES], positions[there, _PLAYER], positions[there, _STEPS] = moved, box, FAR
+                    positions[there, _ESTIMATE] = _estimate(cells, pushes, least)
+                    positions[there, _SAME_HASH], newest_with_hash[slot] = newest_with_hash[slot], there
+                total = steps + cost + positions[there, _ESTIMATE]
+                if steps + cost < positions[there, _STEPS] and total <= most_steps:
+                    positions[there, _STEPS] = steps + cost
+                    positions[there, _PARENT], positions[there, _ACTION] = here, action
+                    heappush(frontier, total << _INDEX_BITS | there)
+            solid[box], cells[number] = 1, box
+    return solution

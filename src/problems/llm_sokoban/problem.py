@@ -1,0 +1,123 @@
+"""The Sokoban dialogue as a Playfield problem."""
+
+from functools import partial
+from importlib.resources import files
+from math import ceil
+
+from harness import Files, Generated, InputError, Problem, Source, unknown_name
+from problems.boxoban import rules, symmetry
+from problems.boxoban.large import LONGEST_WITNESS, Start, generate_large, level_of
+from problems.llm_sokoban.dialogue import Dialogue, shortest_moves
+from problems.llm_sokoban.generator import BOARDS
+from problems.llm_sokoban.prompts import LEGEND, example_reply
+from problems.llm_sokoban.replies import MOVE_NAMES, SEPARATOR, format_replies, longest_plain_reply, opening_tag
+from problems.llm_sokoban.settings import LONGEST_ACTION, LlmSokobanSettings
+
+LARGE = "large"
+TASKS = (*BOARDS, LARGE)
+_BUDGET_BAND = 20
+
+
+class LlmSokoban(Problem[LlmSokobanSettings]):
+    """Sokoban as a chat. Tasks: 6x6 (one box); 8x8 (two); large (the hard suite)."""
+
+    settings_class = LlmSokobanSettings
+    has_hard_suite = True
+
+    def __init__(self, settings: LlmSokobanSettings, task: str) -> None:
+        super().__init__(settings, task)
+        self.max_steps = ceil(LONGEST_WITNESS / settings.moves_per_turn) if task == LARGE else settings.max_turns
+        self._max_moves = min(settings.max_moves, settings.max_turns * settings.moves_per_turn)
+
+    @classmethod
+    def resolve(cls, settings: LlmSokobanSettings) -> LlmSokobanSettings:
+        if settings.data is not None:
+            raise InputError("llm_sokoban makes its own boards. Leave problem.data out, or use problem=boxoban.")
+        if settings.prompt == "compact" and settings.history_turns is not None:
+            raise InputError("the compact prompt has no history. Leave problem.history_turns out.")
+        if longest_plain_reply(settings.moves_per_turn) > settings.max_reply_characters:
+            raise InputError(
+                f"{settings.moves_per_turn} moves don't fit a reply of {settings.max_reply_characters} characters. "
+                "Lower problem.moves_per_turn, or raise problem.max_reply_characters."
+            )
+        for task in settings.tasks:
+            if task not in TASKS:
+                raise InputError(unknown_name("task", task, TASKS))
+        return settings.model_copy(
+            update={"tasks": settings.tasks or [LARGE if settings.suite == "hard" else TASKS[0]]}
+        )
+
+    def source(self) -> Source:
+        if self.task == LARGE:
+            return Generated(generate_large)
+        return Generated(partial(BOARDS[self.task].draw, most_moves=self._max_moves))
+
+    def new_game(self, start: Start, noise_seed: int) -> Dialogue:
+        return Dialogue(start, self.settings, self.steps_allowed(start), self.moves_allowed(start))
+
+    def identity(self, start: Start) -> bytes:
+        return symmetry.identity(level_of(start))
+
+    def family(self, start: Start) -> bytes:
+        return symmetry.family(level_of(start))
+
+    def moves_allowed(self, start: Start) -> int:
+        return self._max_moves if isinstance(start, list) else len(start["witness"])
+
+    def steps_allowed(self, start: Start) -> int:
+        if isinstance(start, list):
+            return self.max_steps
+        return ceil(self.moves_allowed(start) / self.settings.moves_per_turn)
+
+    def difficulty(self, start: Start) -> str:
+        """The fewest moves; where they are not known, a band of the moves allowed."""
+        if shortest := shortest_moves(start):
+            return f"moves {len(shortest)}"
+        low = self.moves_allowed(start) // _BUDGET_BAND * _BUDGET_BAND
+        return f"budget {low}-{low + _BUDGET_BAND - 1}"
+
+    def solve(self, start: Start) -> list[str] | None:
+        moves, settings = shortest_moves(start), self.settings
+        return None if moves is None else format_replies(moves, settings.moves_per_turn, "" if settings.think else None)
+
+    def describe_interface(self) -> str:
+        settings = self.settings
+        blocks = "a think block and then an answer block" if settings.think else "an answer block"
+        return (
+            '`obs.frame` is a chat: a list of `{"role": ..., "content": ...}` messages. The last is the user\'s, and '
+            "shows the board, one row a line. An action is the next reply, as a string, and a step is one turn.\n\n"
+            f"- A reply has {blocks}: `{example_reply(settings.think)}`. Other text is ignored, and the opening "
+            f"`{opening_tag(settings.think)}` (`obs.info['prefill']`) may be left out.\n"
+            f"- The answer lists moves, with `{SEPARATOR}` between them: {', '.join(MOVE_NAMES)}, in any case. "
+            f"Only its first {settings.moves_per_turn} items count (`obs.info['moves_per_turn']`), and unknown words "
+            "among them are skipped. A reply in any other form makes no move, and spends the turn.\n"
+            f"- A reply is cut off after {settings.max_reply_characters:,} characters. "
+            f"One of more than {LONGEST_ACTION:,} is an invalid action.\n"
+            "- `obs.info['moves_left']` and `obs.info['steps_left']` count the moves and the turns that remain.\n"
+            "- `obs.available_actions` holds only examples: the replies that make one move."
+        )
+
+    def describe_rules(self) -> str:
+        limits = (
+            "Each board has its own limits, with few moves to spare"
+            if self.task == LARGE
+            else f"An episode has at most {self._max_moves} moves and {self.max_steps} turns"
+        )
+        return (
+            "This is Sokoban. A board is solved, and the episode ends at once, when every box stands on a goal.\n\n"
+            f"- Symbols: `{LEGEND}`.\n"
+            "- Walking into a box pushes it one cell, if that cell is floor or a goal. Boxes are never pulled, "
+            "so a push can make a board unsolvable, and nothing tells you so.\n"
+            "- A blocked move changes nothing, and still counts.\n"
+            f"- {limits}. Every board can be solved within them.\n"
+            f"- Reward: {rules.STEP_REWARD:+g} a move, {rules.BOX_REWARD:+g} for pushing a box onto a goal, "
+            f"{-rules.BOX_REWARD:+g} for pushing one off, and {rules.SOLVE_REWARD:+g} for the solve.\n"
+            f"- A turn with an unknown word or no move loses {self.settings.format_penalty:g} more. "
+            "That is in `obs.reward`, but not in the reward that the chat shows."
+        )
+
+    def example_controller(self) -> Files:
+        return {
+            "solution.py": (files(__package__) / "example.py").read_text(encoding="utf-8"),
+            "code_library/sokoban_search.py": (files("problems.boxoban") / "example.py").read_text(encoding="utf-8"),
+        }
