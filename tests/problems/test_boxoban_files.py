@@ -79,6 +79,13 @@ def test_a_broken_level_is_named_with_its_line_and_cause(read, text, said):
         read(f"; first\n\n{text}")
 
 
+def test_blank_lines_inside_a_level_are_passed_over_but_never_join_two(read):
+    levels = generated_levels(80)[:3]
+    assert read(level_text(levels).replace("\n", "\n \n")) == levels
+    with pytest.raises(InputError, match="has 0 players"):
+        read(f"{RAGGED.replace('@', ' ')}\n{RAGGED}")
+
+
 @given(st.text("#@$.*+ -_|()23\n;x", max_size=60), st.integers(0, 40))
 def test_whatever_is_read_can_be_played(read, noise, at):
     try:

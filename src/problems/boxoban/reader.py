@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from harness import InputError, read_text
@@ -32,19 +33,41 @@ def read_levels(path: Path) -> Iterator[tuple[Level, str]]:
 
 
 def _boards(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each run of board rows, with the number of its first line."""
+    """Each board's rows, with the number of its first line."""
+    for runs in _passages(path):
+        # Rules of # or * between levels, and banners, have no pieces.
+        boards = [(line, rows) for line, rows in runs if not _PIECES.isdisjoint("".join(rows))]
+        if len(runs) > 1 and _is_one_board_with_blank_lines([rows for _, rows in boards]):
+            boards = [(runs[0][0], [row for _, rows in runs for row in rows])]
+        yield from boards
+
+
+def _is_one_board_with_blank_lines(parts: list[list[str]]) -> bool:
+    if sum(row.count("@") + row.count("+") for rows in parts for row in rows) != 1:
+        return False
+    for rows in parts:
+        with suppress(ValueError):
+            _walled_in(_written_out(rows))
+            return False
+    return True
+
+
+def _passages(path: Path) -> Iterator[list[tuple[int, list[str]]]]:
+    """Runs of board rows, with their first lines' numbers, that nothing but blank lines separates."""
+    runs: list[tuple[int, list[str]]] = []
     rows: list[str] = []
-    first, in_comment = 0, False
-    for number, raw in enumerate([*read_text(path, LARGEST_FILE_MB).split("\n"), ""], 1):
+    in_comment = False
+    for number, raw in enumerate([*read_text(path, LARGEST_FILE_MB).split("\n"), "end"], 1):
         line = raw.rstrip()
         if not in_comment and (_CLEAN_ROW.fullmatch(line) or _is_row(line := line.replace("\xa0", " "), rows)):
-            first = first if rows else number
+            if not rows:
+                runs.append((number, rows))
             rows.append(line)
             continue
-        # Rules of # or * between levels, and banners, have no pieces.
-        if rows and not _PIECES.isdisjoint("".join(rows)):
-            yield first, rows
         rows = []
+        if line and runs:
+            yield runs
+            runs = []
         if line[:7].lower() == "comment":
             marker = line.lower().replace("_", "-")
             in_comment = marker == "comment:" or (in_comment and not marker.startswith("comment-end"))
@@ -68,11 +91,9 @@ def _level(rows: list[str]) -> Level:
         and rows[0] == rows[-1] == "#" * width
         and all(len(row) == width and row[0] == row[-1] == "#" for row in rows)
     )
-    if not is_boxed_in:
-        rows = [row.translate(_AS_FLOOR).rstrip() for line in rows for row in _expanded(line).split("|") if row]
-        cells, width = "".join(rows), max(map(len, rows))
-    if max(len(rows), width) > LONGEST_SIDE:
-        raise ValueError(f"is {width} by {len(rows)} cells. The limit is {LONGEST_SIDE} each way.")
+    if not is_boxed_in or max(len(rows), width) > LONGEST_SIDE:
+        rows = _written_out(rows)
+        cells = "".join(rows)
     if strange := cells.strip("#@+$*. "):
         raise ValueError(f"has the character {strange[0]!r}. Use only # @ + $ * . and a space, - or _ for floor.")
     if (players := cells.count("@") + cells.count("+")) != 1:
@@ -84,7 +105,14 @@ def _level(rows: list[str]) -> Level:
         )
     if not loose:
         raise ValueError("is solved already. It needs a box that is not on a goal.")
-    return rows if is_boxed_in else _walled_in(rows, width)
+    return rows if is_boxed_in else _walled_in(rows)
+
+
+def _written_out(lines: list[str]) -> list[str]:
+    rows = [row.translate(_AS_FLOOR).rstrip() for line in lines for row in _expanded(line).split("|") if row]
+    if max(len(rows), width := max(map(len, rows))) > LONGEST_SIDE:
+        raise ValueError(f"is {width} by {len(rows)} cells. The limit is {LONGEST_SIDE} each way.")
+    return rows
 
 
 def _expanded(line: str) -> str:
@@ -106,8 +134,9 @@ def _expanded(line: str) -> str:
     return line
 
 
-def _walled_in(rows: list[str], width: int) -> Level:
+def _walled_in(rows: list[str]) -> Level:
     """Make a rectangle in which everything outside the walls is wall."""
+    width = max(map(len, rows))
     grid = [list(row.ljust(width)) for row in rows]
     edge = [(y, x) for y in range(len(grid)) for x in range(width) if y in (0, len(grid) - 1) or x in (0, width - 1)]
     # Boxes on goals out here are ornament, and become wall too.
@@ -116,7 +145,10 @@ def _walled_in(rows: list[str], width: int) -> Level:
     while pending:
         y, x = pending.pop()
         if grid[y][x] in _PIECES:
-            raise ValueError(f"is not closed in: row {y + 1}, column {x + 1} can be reached from outside. Add walls.")
+            raise ValueError(
+                f"is not closed in: row {y + 1}, column {x + 1} can be reached from outside. "
+                "Add walls, or remove a line that splits it."
+            )
         grid[y][x] = "#"
         for near in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
             if (
