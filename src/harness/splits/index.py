@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from harness.errors import InputError
 from harness.paths import cache_folder
 from harness.problem import Json, Problem
-from harness.splits.sources import digest
+from harness.splits.sources import LevelFiles, digest
 from harness.terminal import progress
 
 _FORMAT = 1
@@ -33,6 +33,8 @@ class Index:
     """Four rows: identity, family, and where each start's entry begins and ends in `entries`."""
     entries: NDArray[np.uint8]
     """JSON pairs of a start and its origin, in the order of the files."""
+    places: NDArray[np.intp] | None = None
+    """Where each start came among those chosen, if only some were."""
 
     def __len__(self) -> int:
         return int(self.table.shape[1])
@@ -45,67 +47,103 @@ class Index:
     def families(self) -> NDArray[np.uint64]:
         return np.asarray(self.table[1])
 
-    def in_file_order(self) -> NDArray[np.intp]:
-        return np.argsort(self.table[2])
+    def in_given_order(self) -> NDArray[np.intp]:
+        return np.argsort(self.table[2] if self.places is None else self.places)
 
     def entry(self, row: int) -> tuple[Json, str]:
         start, origin = msgspec.json.decode(self.entries[self.table[2, row] : self.table[3, row]].tobytes())
         return start, origin
 
 
-def open_index(problem: Problem[Any], files: Sequence[Path]) -> Index:
+_Arrays = tuple[NDArray[Any], ...]
+_Grade = Callable[[Json], int]
+
+
+def open_indexes(problem: Problem[Any], *parts: Sequence[Path] | LevelFiles) -> list[Index]:
+    """An index of each part. Files that several parts choose from are opened once."""
+    graded: dict[tuple[Path, ...], _Arrays] = {}
+    indexes = []
+    for given in parts:
+        part = given if isinstance(given, LevelFiles) else LevelFiles(given)
+        if part.choose is None:
+            indexes.append(Index(*_open(problem, part.files, None)) if part.files else index_of(problem, ()))
+            continue
+        if (files := tuple(part.files)) not in graded:
+            graded[files] = _open(problem, files, part.grade)
+        table, entries, grades = graded[files]
+        chosen = part.choose(grades)
+        _, places = np.unique(table[0][chosen], return_index=True)
+        indexes.append(Index(table.take(chosen[places], axis=1), entries, places))
+    return indexes
+
+
+def _open(problem: Problem[Any], files: Sequence[Path], grade: _Grade | None) -> _Arrays:
+    """An index's table and entries. With `grade`: those of every start in the files' order, and the grades."""
+    names = ("table", "entries", "grades") if grade else ("table", "entries")
     try:
         stamps = [(str(path.resolve()), path.stat()) for path in files]
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}. Check problem.data.") from error
     if sum(status.st_size for _, status in stamps) < _SMALLEST_CACHED_BYTES:
-        return _build(problem, files)
-    which = _hash(problem.settings.name, [name for name, _ in stamps])
+        return _build(problem, files, grade)
+    which = _hash(problem.settings.name, [name for name, _ in stamps], *names[2:])
     state = _hash(_FORMAT, problem.starts_version, [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for _, s in stamps])
     folder = cache_folder() / "index" / f"{which}-{state}"
     with suppress(OSError, ValueError, EOFError):
-        return Index(*(np.asarray(np.load(folder / f"{part}.npy", mmap_mode="r")) for part in ("table", "entries")))
-    index = _build(problem, files)
+        return tuple(np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in names)
+    arrays = _build(problem, files, grade)
     with suppress(OSError):  # A cache that can't be written only costs time.
         for outdated in folder.parent.glob(f"{which}-*"):
             shutil.rmtree(outdated)
-        _store(index, folder)
-    return index
+        _store(dict(zip(names, arrays, strict=True)), folder)
+    return arrays
 
 
 def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
-def _build(problem: Problem[Any], files: Sequence[Path]) -> Index:
+def _build(problem: Problem[Any], files: Sequence[Path], grade: _Grade | None) -> _Arrays:
+    grades = array("q")
+
     def entries() -> Iterator[tuple[Json, str]]:
         with progress(f"Indexing {files[0].parent} (files)", len(files)) as advance:
             for path in files:
                 for start, name in problem.read_starts(path):
+                    if grade:
+                        grades.append(grade(start))
                     yield start, f"{path.name}: {name}"
                     advance(0)
                 advance(1)
 
-    return index_of(problem, entries())
+    if grade is None:
+        index = index_of(problem, entries())
+        return index.table, index.entries
+    table, encoded = _tabulate(problem, entries())
+    return np.ascontiguousarray(table.T), encoded, np.frombuffer(grades, np.int64)
 
 
 def index_of(problem: Problem[Any], starts: Iterable[tuple[Json, str | None]]) -> Index:
+    table, entries = _tabulate(problem, starts)
+    _, first_rows = np.unique(table[:, 0], return_index=True)
+    return Index(np.ascontiguousarray(table[first_rows].T), entries)
+
+
+def _tabulate(problem: Problem[Any], starts: Iterable[tuple[Json, str | None]]) -> _Arrays:
     rows, entries = array("Q"), bytearray()
     for start, origin in starts:
         begin = len(entries)
         entries += msgspec.json.encode((start, origin))
         rows.extend((digest(problem.identity(start)), digest(problem.family(start)), begin, len(entries)))
-    table = np.frombuffer(rows, np.uint64).reshape(-1, 4)
-    _, first_rows = np.unique(table[:, 0], return_index=True)
-    return Index(np.ascontiguousarray(table[first_rows].T), np.frombuffer(entries, np.uint8))
+    return np.frombuffer(rows, np.uint64).reshape(-1, 4), np.frombuffer(entries, np.uint8)
 
 
-def _store(index: Index, folder: Path) -> None:
+def _store(arrays: dict[str, NDArray[Any]], folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".writing-") as staging:
         draft = Path(staging, "index")
         draft.mkdir()
-        for part, values in (("table", index.table), ("entries", index.entries)):
+        for part, values in arrays.items():
             with open(draft / f"{part}.npy", "wb") as file:
                 np.save(file, values)
                 file.flush()

@@ -81,6 +81,18 @@ class IndexedPool(Pool):
 
 
 @dataclass(frozen=True)
+class OrderedPool(Pool):
+    """A pool's starts in their published order, whatever the seed."""
+
+    pool: IndexedPool
+
+    def shuffled(self, rng: Random) -> Iterator[Draw]:
+        rows = self.pool.index.in_given_order()
+        draws = map(self.pool.draw, rows[np.isin(rows, self.pool.rows)])
+        return (draw for draw in draws if self.pool.member(draw.family))
+
+
+@dataclass(frozen=True)
 class WholeFiles(Pool):
     """Every start of some indexes, in the order of their files."""
 
@@ -89,7 +101,7 @@ class WholeFiles(Pool):
     def shuffled(self, rng: Random) -> Iterator[Draw]:
         seen = np.empty(0, np.uint64)
         for index in self.indexes:
-            rows = index.in_file_order()
+            rows = index.in_given_order()
             pool = IndexedPool(index, rows[~np.isin(index.identities[rows], seen)], lambda _: True)
             yield from map(pool.draw, pool.rows)
             seen = np.concatenate([seen, index.identities])

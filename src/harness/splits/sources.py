@@ -7,6 +7,9 @@ from pathlib import Path
 from random import Random
 from typing import TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from harness.problem import Json
 
 
@@ -21,20 +24,36 @@ class Generated:
     """
 
 
+def _ungraded(start: Json) -> int:
+    return 0
+
+
 @dataclass(frozen=True)
 class LevelFiles:
     """The starts in some files, read by `Problem.read_starts`, and split by the key."""
 
     files: Sequence[Path]
+    choose: Callable[[NDArray[np.int64]], NDArray[np.intp]] | None = None
+    """Keeps only some. Given every start's grade in the files' order, repeats included, it returns the places wanted.
+
+    The files are indexed once, whatever is chosen from them.
+    """
+    grade: Callable[[Json], int] = _ungraded
+    """A start's number to choose by. It is kept in the index, so it must depend on no setting."""
 
 
 @dataclass(frozen=True)
 class OfficialSplits:
-    """A data set's own splits. With no `valid` files, the key sets an eighth of `train` aside."""
+    """A data set's own splits. With no `valid` files, the key sets an eighth of `train` aside.
 
-    train: Sequence[Path]
-    valid: Sequence[Path]
-    test: Sequence[Path]
+    A split that is only some of the starts in its files is given as `LevelFiles`.
+    """
+
+    train: Sequence[Path] | LevelFiles
+    valid: Sequence[Path] | LevelFiles
+    test: Sequence[Path] | LevelFiles
+    in_order: bool = False
+    """Whether the data set's `valid` and `test` are listed as written or chosen, instead of shuffled by the key."""
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import numpy as np
 from harness.errors import InputError
 from harness.problem import Problem
 from harness.settings import Split
-from harness.splits.index import Index, index_of, open_index
+from harness.splits.index import Index, index_of, open_indexes
 from harness.splits.key import Key
-from harness.splits.pools import PATIENCE, Draw, GeneratedPool, IndexedPool, Membership, Pool, WholeFiles
+from harness.splits.pools import PATIENCE, Draw, GeneratedPool, IndexedPool, Membership, OrderedPool, Pool, WholeFiles
 from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, digest
 
 FEWEST_FAMILIES = 10
@@ -37,7 +37,7 @@ class Splits:
         if isinstance(source, Generated):
             self._split_generator(source)
         elif isinstance(source, LevelFiles):
-            self._split_index(open_index(problem, source.files))
+            self._split_index(*open_indexes(problem, source))
         elif isinstance(source, Listed):
             self._split_index(index_of(problem, ((start, None) for start in source.starts)))
         else:
@@ -104,11 +104,13 @@ class Splits:
         self._set_whole([index])
 
     def _keep_official(self, source: OfficialSplits) -> None:
-        train, test = open_index(self._problem, source.train), open_index(self._problem, source.test)
-        self._pools["test"] = _without([], test, _everything)
+        def published(pool: IndexedPool) -> Pool:
+            return OrderedPool(pool) if source.in_order else pool
+
+        train, valid, test = open_indexes(self._problem, source.train, source.valid, source.test)
+        self._pools["test"] = published(_without([], test, _everything))
         if source.valid:
-            valid = open_index(self._problem, source.valid)
-            self._pools["valid"] = _without([test], valid, _everything)
+            self._pools["valid"] = published(_without([test], valid, _everything))
             self._pools["train"] = _without([test, valid], train, _everything)
             self._set_whole([train, valid, test])
         else:
