@@ -25,7 +25,7 @@ PUZZLE_BUTTONS = [np.array([x, y, 0.125]) for x in (0.325, 0.425, 0.525) for y i
 
 DRAWER, WINDOW = 0, 1
 LOCK_BUTTONS = [np.array([0.58, -0.05, 0.125]), np.array([0.58, 0.05, 0.125])]
-SHUT_HANDLES = [np.array([0.33, -0.24, 0.08]), np.array([0.286, 0.225, 0.237])]
+SHUT_HANDLES = [np.array([0.33, -0.255, 0.08]), np.array([0.286, 0.225, 0.237])]
 SLIDE_AXES = [np.array([0.0, -1.0, 0.0]), np.array([1.0, 0.0, 0.0])]
 HANDLE_YAWS = [0.0, QUARTER_TURN]
 DRAWER_OPEN, IN_OPEN_DRAWER, CABINET_FRONT = -0.16, np.array([0.33, -0.215, 0.075]), -0.3
@@ -185,6 +185,8 @@ class Controller:
         yield from self.hold(SHUT)
         yield from self.move(target, yaw, SHUT, speed=0.5)
         yield from self.hold(AJAR)
+        # Slowly at first: a fast arm swerves, and would hook the handle.
+        yield from self.move(self.now.hand + np.array([0, 0, 0.05]), yaw, AJAR, within=0.01, speed=0.4)
         yield from self.move(at_height(self.now.hand, ABOVE_FURNITURE + 0.02), yaw, AJAR, within=0.02)
 
     # Motions.

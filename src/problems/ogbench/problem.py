@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from harness import Extra, Files, Game, Generated, InputError, Problem, ProblemSettings, Source, unknown_name
+from harness import Box, Extra, Files, Game, Generated, InputError, Problem, ProblemSettings, Source, unknown_name
 from problems.ogbench import description, play_files, starts
 from problems.ogbench.starts import Start
-from problems.ogbench.tasks import TASKS
+from problems.ogbench.tasks import ACTION_SIZE, TASKS
 
 DEFAULT_TASK = "cube_double"
 COLLECTED_EPISODES = 100
@@ -35,8 +35,7 @@ class OGBench(Problem[OGBenchSettings]):
 
     def __init__(self, settings: OGBenchSettings, task: str) -> None:
         super().__init__(settings, task)
-        # `data check` makes every problem with a task that is none of its own.
-        self._task = TASKS.get(task, TASKS[DEFAULT_TASK])
+        self._task = TASKS[task]
         self.max_steps = settings.max_steps or self._task.max_steps
 
     @classmethod
@@ -47,7 +46,10 @@ class OGBench(Problem[OGBenchSettings]):
                 raise InputError(unknown_name("task", name, TASKS))
             if settings.data is not None:
                 play_files.check_shapes(play_files.locate(Path(settings.data), TASKS[name]), TASKS[name])
-        return settings.model_copy(update={"tasks": names})
+        data, fetched = settings.data, play_files.DATA_SETS[names[0]].folder
+        if data is None and len(names) == 1 and fetched.is_dir():  # Several tasks have no one folder to record.
+            data = str(fetched)
+        return settings.model_copy(update={"tasks": names, "data": data})
 
     def source(self) -> Source:
         return Generated(starts.Dealer().draw)
@@ -65,6 +67,9 @@ class OGBench(Problem[OGBenchSettings]):
 
     def difficulty(self, start: Start) -> str:
         return f"goal {start['goal']}"
+
+    def action_space(self) -> Box:
+        return Box([-1.0] * ACTION_SIZE, [1.0] * ACTION_SIZE)
 
     def describe_interface(self) -> str:
         return description.interface(self._task)

@@ -20,7 +20,7 @@ POSITION_SCALE, GRIP_SCALE, BUTTON_SCALE, DRAWER_SCALE, WINDOW_SCALE = 10, 3, 12
 JOINT_NUMBERS, ARM_NUMBERS, CUBE_NUMBERS, BUTTON_NUMBERS, SLIDE_NUMBERS = 12, 19, 9, 4, 2
 
 Point = tuple[float, float, float]
-DRAWER_HANDLE: Point = (0.33, -0.24, 0.08)
+DRAWER_HANDLE: Point = (0.33, -0.26, 0.08)
 WINDOW_HANDLE: Point = (0.286, 0.225, 0.237)
 """Where the handles are when the drawer and the window are shut."""
 

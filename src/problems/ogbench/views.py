@@ -91,9 +91,9 @@ def picture(task: Task, now: State, goal: State) -> Image.Image:
 
 def _draw_furniture(view: _View, now: State, goal: State) -> None:
     x, y, z = DRAWER_HANDLE
-    view.box((x, y - 0.18, z + 0.004), (0.236, 0.2, 0.168), _BASE)
-    view.box((x, y - 0.17 - now.slides["drawer"], z + 0.01), (0.2, 0.18, 0.12), _WOOD)
-    view.box((x, y - 0.04 - now.slides["drawer"], z), (0.012, 0.08, 0.012), _WOOD)
+    view.box((x, y - 0.16, z + 0.004), (0.236, 0.2, 0.168), _BASE)
+    view.box((x, y - 0.15 - now.slides["drawer"], z + 0.01), (0.2, 0.18, 0.12), _WOOD)
+    view.box((x, y - 0.03 - now.slides["drawer"], z), (0.012, 0.06, 0.012), _WOOD)
     view.box((x, y - goal.slides["drawer"], z), (0.13, 0.03, 0.03), _WOOD, filled=False)
     view.box((x, y - now.slides["drawer"], z), (0.11, 0.014, 0.014), _INK)
     x, y, z = WINDOW_HANDLE
