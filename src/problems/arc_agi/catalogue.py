@@ -22,7 +22,7 @@ class Metadata(BaseModel):
 
     game_id: str = Field(pattern=GAME_ID)
     class_name: str | None = Field(None, pattern=r"^([A-Za-z_][A-Za-z0-9_]{0,63})?$")
-    baseline_actions: list[Annotated[int, Field(strict=True, gt=0, lt=1 << 31)]] | None = None
+    baseline_actions: list[Annotated[int, Field(gt=0, lt=1 << 31)]] | None = None
     baselines_are_shortest: bool = False
     """Playfield's own key: the baselines are the fewest actions that win, and not people's counts."""
     date_downloaded: datetime | None = None

@@ -62,7 +62,7 @@ class Program:
         exec(self._code, module)
         name = self.file.metadata.game_class
         game_class: Any = module.get(name)
-        if not (inspect.isclass(game_class) and ARCBaseGame in game_class.__mro__):
+        if ARCBaseGame not in getattr(game_class, "__mro__", ()):
             raise TypeError(f"{name} is not a subclass of ARCBaseGame")
         return game_class(seed=_SEED) if "seed" in inspect.signature(game_class).parameters else game_class()
 

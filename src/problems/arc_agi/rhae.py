@@ -15,13 +15,13 @@ def rhae(baselines: Sequence[int], actions: Sequence[float]) -> float:
     return round(min(earned, ceiling) / sum(range(1, len(baselines) + 1)), 9)
 
 
-def _actions_metric(level: int) -> str:
-    return f"level_{level}_actions"
+def _steps_metric(level: int) -> str:
+    return f"steps_on_level_{level}"
 
 
 def charged(baselines: Sequence[int], metrics: Mapping[str, float], explored: Mapping[str, float]) -> float:
     """RHAE of the levels that the scored episode completed, each charged with every action ever spent on it."""
-    names = [_actions_metric(level) for level in range(1, int(metrics["levels_completed"]) + 1)]
+    names = [_steps_metric(level) for level in range(1, int(metrics["levels_completed"]) + 1)]
     # A level that a game hands out together with the one before it has no action of its own.
     return rhae(baselines, [max(1, metrics.get(name, 0) + explored.get(name, 0)) for name in names])
 
@@ -60,5 +60,5 @@ class Scorecard:
         return {
             **({UNCHARGED: self._best} if self._baselines else {}),
             "levels_completed": float(self._most_completed),
-            **{_actions_metric(level): float(spent) for level, spent in enumerate(self._spent, 1)},
+            **{_steps_metric(level): float(spent) for level, spent in enumerate(self._spent, 1)},
         }
