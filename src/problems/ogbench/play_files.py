@@ -110,7 +110,7 @@ def _keep_download(task: Task, download: Path, folder: Path) -> None:
 
 
 def _check_download(task: Task, folder: Path) -> None:
-    """No checksum is published, but reading the arrays checks the archive's own."""
+    """Reading the arrays also checks the archive's own checksums."""
     episodes = int(read(folder / file_name(task), task)["terminals"].sum())
     if episodes != task.published_episodes:
         raise InputError(f"it has {episodes:,} episodes, and should have {task.published_episodes:,}.")
