@@ -98,7 +98,7 @@ class Tally:
                 label: {"episodes": group.episodes, "solved": group.solved, "optimality": group.optimality()}
                 for label, group in groups
             },
-            "metrics": metrics | problem.charged_metrics(metrics, explored),
+            "metrics": problem.charged_metrics(metrics, explored) | metrics,
         }
 
 
