@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-STEPS, SECONDS = 100, 0.7
+STEPS, SECONDS = 100, 0.5
 
 
 def rates(first: Any, step: Callable[[Any, Any], tuple[Any, Any, Any]], actions: list[int]) -> dict[str, Any]:

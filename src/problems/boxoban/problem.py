@@ -36,7 +36,7 @@ class BoxobanSettings(ProblemSettings):
 
 
 class Boxoban(Problem[BoxobanSettings]):
-    """Sokoban. Tasks: generated; large (the hard suite); unfiltered, medium and hard (the official data); file (your own)."""
+    """Sokoban. Tasks: generated; large (hard suite); unfiltered, medium and hard (official); file (your own)."""
 
     settings_class = BoxobanSettings
     has_hard_suite = True

@@ -5,7 +5,6 @@ the bits of one integer. The last number stands for every wall, and is its own n
 """
 
 from collections.abc import Callable
-from heapq import heappop, heappush
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -19,9 +18,10 @@ FAR = 1 << 20
 """More steps than any solution has."""
 
 _MOST_MATCHED = 7  # Matching takes 2 ** boxes steps a position.
+_BIT_COUNT = np.array([bits.bit_count() for bits in range(1 << _MOST_MATCHED)])
 _HASH_BITS, _HASH_FACTOR = 16, 0x2545F4914F6CDD1D
-_INDEX_BITS = 32
-_BOXES, _PLAYER, _STEPS, _ESTIMATE, _PARENT, _ACTION, _SAME_HASH, _FIELDS = range(8)
+_BOXES, _PLAYER, _STEPS, _ESTIMATE, _PARENT, _ACTION, _SAME_HASH, _SAME_TOTAL, _FIELDS = range(9)
+_SUPERSEDED = -1
 
 
 def _compiled(function: F) -> F:
@@ -45,13 +45,11 @@ def _estimate(cells: Integers, pushes: Integers, least: Integers) -> int:
         return total
     # For each set of goals, the least cost of filling it with the first boxes.
     for goals in range(1, 1 << count):
-        box = -1
-        for goal in range(count):
-            box += goals >> goal & 1
-        best = FAR
-        for goal in range(count):
-            if goals >> goal & 1:
-                best = min(best, least[goals ^ 1 << goal] + pushes[cells[box], goal])
+        cell, best, rest = cells[_BIT_COUNT[goals] - 1], FAR, goals
+        while rest:
+            lowest = rest & -rest
+            best = min(best, least[goals ^ lowest] + pushes[cell, _BIT_COUNT[lowest - 1]])
+            rest ^= lowest
         least[goals] = best
     return int(least[(1 << count) - 1])
 
@@ -83,20 +81,25 @@ def search(
     wall = len(neighbours) - 1
     positions = np.empty((most_positions + 1, _FIELDS), np.int64)  # Row 0 stands for none.
     newest_with_hash = np.zeros(1 << _HASH_BITS, np.int32)
+    newest_with_total = np.zeros(most_steps + 1, np.int32)  # The frontier, by steps so far plus the estimate.
     solid, walk, queue = np.zeros(wall + 1, np.int64), np.zeros(wall + 1, np.int64), np.zeros(wall + 1, np.int64)
     cells, least = np.zeros(count, np.int64), np.zeros(1 << _MOST_MATCHED, np.int64)
     solid[wall] = 1
 
-    first = positions[1]
-    first[_BOXES], first[_PLAYER], first[_STEPS], first[_ESTIMATE] = boxes, player, 0, 0
-    stored, frontier = 1, [1]
+    positions[1] = 0
+    positions[1, _BOXES], positions[1, _PLAYER] = boxes, player
+    stored, newest_with_total[0], least_total = 1, 1, 0
     solution = [(0, 0) for _ in range(0)]  # Tells numba the type.
-    while frontier:
-        entry = heappop(frontier)
-        here = entry & (1 << _INDEX_BITS) - 1
+    # A push lowers the estimate by one at most, so the least total never falls.
+    while least_total <= most_steps:
+        here = np.int64(newest_with_total[least_total])
+        if not here:
+            least_total += 1
+            continue
+        newest_with_total[least_total] = positions[here, _SAME_TOTAL]
         boxes, player, steps = positions[here, _BOXES], positions[here, _PLAYER], positions[here, _STEPS]
-        if entry >> _INDEX_BITS > steps + positions[here, _ESTIMATE]:
-            continue  # It has since been reached in fewer steps.
+        if steps == _SUPERSEDED:
+            continue
         if boxes == goals:
             while here != 1:
                 solution.append((positions[here, _PLAYER], positions[here, _ACTION]))
@@ -133,20 +136,25 @@ def search(
                 there = np.int64(newest_with_hash[slot])
                 while there and (positions[there, _BOXES] != moved or positions[there, _PLAYER] != box):
                     there = positions[there, _SAME_HASH]
-                if not there:
-                    if _is_frozen(target, neighbours, solid, goals):
+                if there:
+                    if positions[there, _STEPS] <= steps + cost:
                         continue
-                    if stored == most_positions:
-                        return solution
-                    stored += 1
-                    there, cells[number] = np.int64(stored), target
-                    positions[there, _BOXES], positions[there, _PLAYER], positions[there, _STEPS] = moved, box, FAR
-                    positions[there, _ESTIMATE] = _estimate(cells, pushes, least)
-                    positions[there, _SAME_HASH], newest_with_hash[slot] = newest_with_hash[slot], there
-                total = steps + cost + positions[there, _ESTIMATE]
-                if steps + cost < positions[there, _STEPS] and total <= most_steps:
-                    positions[there, _STEPS] = steps + cost
-                    positions[there, _PARENT], positions[there, _ACTION] = here, action
-                    heappush(frontier, total << _INDEX_BITS | there)
+                    positions[there, _STEPS], estimate = _SUPERSEDED, positions[there, _ESTIMATE]
+                elif _is_frozen(target, neighbours, solid, goals):
+                    continue
+                else:
+                    cells[number] = target
+                    estimate = _estimate(cells, pushes, least)
+                total = steps + cost + estimate
+                if total > most_steps:
+                    continue
+                if stored == most_positions:
+                    return solution
+                stored += 1
+                positions[stored, _BOXES], positions[stored, _PLAYER] = moved, box
+                positions[stored, _STEPS], positions[stored, _ESTIMATE] = steps + cost, estimate
+                positions[stored, _PARENT], positions[stored, _ACTION] = here, action
+                positions[stored, _SAME_HASH], newest_with_hash[slot] = newest_with_hash[slot], stored
+                positions[stored, _SAME_TOTAL], newest_with_total[total] = newest_with_total[total], stored
             solid[box], cells[number] = 1, box
     return solution

@@ -10,7 +10,7 @@ MOST_FLOOR_CELLS = 256
 MOST_LIVE_CELLS = 64
 """A cell is live if a box on it can reach a goal."""
 MOST_POSITIONS = 500_000
-MOST_STEPS = 100_000
+MOST_STEPS = 10_000
 
 
 def solve(level: Level, most_steps: int = MOST_STEPS, most_positions: int = MOST_POSITIONS) -> list[int] | None:
