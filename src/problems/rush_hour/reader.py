@@ -14,7 +14,7 @@ from problems.rush_hour.board import EMPTY, RED, SIDE, Puzzle, exit_row, other_l
 LARGEST_FILE_MB = 256
 LONGEST_LINE = 10_000
 CHECKED_COUNTS = 100
-"""The solver checks so many of a file's own move counts. Checking the whole database would take an hour."""
+"""The solver checks so many of a file's own move counts. Checking the whole database would take too long."""
 MOST_SOLVED = 100_000
 
 _CELLS = SIDE * SIDE
@@ -22,7 +22,7 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _CLEAN_ROW = re.compile(rf"(\d{{1,3}}) ([A-Zox]{{{_CELLS}}}) \d+\n?")
 _COMMENT = re.compile(r"#|//|^\s*[;%](?!;)")
 _FIELD = re.compile(r"""[^\s,;:=|"'\[\]()]+""")
-_COUNT = re.compile(r"(\d{1,3})(?:\.0+)?")
+_COUNT = re.compile(r"(\d{1,9})(?:\.0+)?")
 _CELL = re.compile(r"[A-Zox.]")
 _STRANGE = re.compile(r"[^A-Zox]")
 _DOUBLE = re.compile(r"([A-Za-np-z])\1")
@@ -92,6 +92,20 @@ def _is_gzip(path: Path) -> bool:
 
 
 def _entries(path: Path) -> Iterator[_Entry]:
+    """Rows with no board, which would pass for titles, are refused where they touch a whole row."""
+    last_row = last_blank = -1
+    for entry in _candidates(path):
+        if not entry.board:
+            last_blank = entry.line
+        elif entry.moves is not None:
+            last_row = entry.line
+        if abs(last_row - last_blank) == 1:
+            raise InputError(f"{path}:{last_blank}: this row has no board. If it is a comment, begin it with #.")
+        if entry.board:
+            yield entry
+
+
+def _candidates(path: Path) -> Iterator[_Entry]:
     grid: list[_Entry] = []
     found_any = False
     for number, match in enumerate(_LINE.finditer(_text(path)), 1):
@@ -109,29 +123,32 @@ def _entries(path: Path) -> Iterator[_Entry]:
             grid.append(_Entry(number, cells))
         elif not (grid and len(grid) < SIDE and _COMMENT.match(line)):
             for entry in (*_grids(path, grid), *_one_line_boards(number, fields, found_any)):
-                found_any = True
+                found_any |= bool(entry.board)
                 yield entry
             grid = []
     yield from _grids(path, grid)
 
 
-def _one_line_boards(number: int, fields: list[str], among_boards: bool) -> Iterator[_Entry]:
-    """What looks much like a board is yielded as one, so that a typo is reported instead of passed over."""
-    count = _COUNT.fullmatch(fields[0]) if fields else None
-    pieces = [field for field in fields if len(field) == SIDE and _share_of_cells(field) == 1]
-    if len(pieces) == SIDE and 2 * RED in "".join(pieces):
-        yield _Entry(number, "".join(pieces).replace(".", EMPTY))
-        return
+def _one_line_boards(number: int, fields: list[str], among_boards: bool) -> list[_Entry]:
+    """What looks much like a board counts as one, so that a typo is reported instead of passed over."""
+    rows = [field for field in fields if len(field) == SIDE and _share_of_cells(field) == 1]
+    if len(rows) == SIDE and 2 * RED in "".join(rows):
+        return [_Entry(number, "".join(rows).replace(".", EMPTY))]
+    numbers = [int(digits[1]) if (digits := _COUNT.fullmatch(field)) else None for field in fields]
+    entries = []
     for place, field in enumerate(fields):
         board = field.replace("/", "").replace(".", EMPTY)
-        after_count = bool(count) and place == 1
-        is_long = len(board) >= _CELLS // 2 and _DOUBLE.search(board)
-        is_board = is_long and (_share_of_cells(board) > 0.8 or (after_count and len(board) == _CELLS))
-        is_cut_short = among_boards and after_count and _share_of_cells(field) == 1 and EMPTY in field
+        count = numbers[0] if place == 1 else None
+        is_long = len(board) >= (_CELLS // 2 if EMPTY in board else _CELLS - 2) and _DOUBLE.search(board)
+        is_board = is_long and (_share_of_cells(board) > 0.8 or (count is not None and len(board) == _CELLS))
+        is_cut_short = among_boards and count is not None and _share_of_cells(field) == 1 and EMPTY in field
         if (is_board and len(set(board)) > 1) or is_cut_short:
-            # A lone number before a board may only be its place in a list.
-            is_row = count and after_count and len(fields) > 2 and fields[2][0].isdigit()
-            yield _Entry(number, board, int(count[1]) if count and is_row else None)
+            # A number before a board is taken for its moves only if a larger one, the cluster, follows.
+            cluster = numbers[2] if len(numbers) > 2 else None
+            entries.append(_Entry(number, board, count if count and cluster and count < cluster else None))
+    if not entries and len(numbers) > 1 and numbers[0] and numbers[-1] and numbers[0] < numbers[-1]:
+        return [_Entry(number, "")]
+    return entries
 
 
 def _share_of_cells(text: str) -> float:
