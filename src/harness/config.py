@@ -1,5 +1,6 @@
 """Turns Hydra's composed configuration into typed settings."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
@@ -54,6 +55,22 @@ def hydra_session(overrides: Sequence[str], own_folder: Path | None = None) -> I
         raise InputError(unknown_name(group or "config", name, error.options or [])) from error
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise InputError(_explain(error, overrides)) from error
+
+
+def as_typed(override: str) -> str:
+    """Quote a value that Hydra would refuse or alter: a path with an accent, a name such as 2026_01."""
+    key, equals, value = override.partition("=")
+    if not equals and not key.startswith("~"):
+        raise InputError(f"{override!r} is not a setting. Write key=value, after the command's own arguments.")
+    is_number_like_name = key == "experiment_name" and re.fullmatch(r"[\d_.eE+-]+", value)
+    is_plain_text = not re.search(r"""[][{},'"\\]|^\w+\(.*\)$""", value)
+    needs_quotes = is_number_like_name or (is_plain_text and re.search(r"[^\x00-\x7f]|[~()&!#=;]", value))
+    return f"{key}='{value}'" if needs_quotes else override
+
+
+def composed(overrides: Sequence[str], own_folder: Path | None = None, *, resolve: bool) -> Any:
+    with hydra_session(overrides, own_folder):
+        return OmegaConf.to_container(_compose(overrides), resolve=resolve)
 
 
 def _explain(error: Exception, overrides: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -12,7 +12,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 _SECONDS_BETWEEN_LOG_LINES = 10
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _Console(Console):
+    """A reader that has gone, or a terminal that was closed, must not end a run."""
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+
+
+_console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _bars = Progress(
     TextColumn("{task.description}", markup=False),
     BarColumn(),
@@ -33,7 +41,10 @@ def printable(text: str) -> str:
 
 
 def note(text: str) -> None:
-    _console.print(printable(text))
+    try:
+        _console.print(printable(text))
+    except OSError:
+        _console.quiet = True
 
 
 @contextmanager
@@ -44,11 +55,12 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
         return
     with _bars_lock:
         bar = _bars.add_task(printable(label), total=total)
-        _bars.start()
+        with suppress(OSError):
+            _bars.start()
     try:
         yield lambda amount: _bars.advance(bar, amount)
     finally:
-        with _bars_lock:
+        with _bars_lock, suppress(OSError):
             _bars.remove_task(bar)
             if not _bars.task_ids:
                 _bars.stop()

@@ -176,3 +176,20 @@ def test_tasks_run_side_by_side(lab, shared_data):
         "generated": 20,
     }
     assert lab.json("verify", result["run"], "--strict")["scores"] == 3
+
+
+def test_a_run_goes_on_when_nobody_reads_its_output(lab):
+    with lab.start("run", "experiment=dev") as harness:
+        harness.stdout.close()
+        harness.stderr.close()
+    assert (harness.returncode, Outcome(lab.folder / "experiments/dev/latest").record["state"]) == (0, "finished")
+
+
+def test_names_and_paths_stay_as_they_were_typed(lab):
+    config = lab.json("run", "--cfg", "job", "experiment_name=2026_01", "output_root=~/résultats (1)")
+    assert (config["experiment_name"], config["output_root"]) == ("2026_01", "~/résultats (1)")
+
+
+def test_score_says_why_a_controller_failed(lab):
+    solution = lab.write("solution.py", controller("return 1 / 0"))
+    assert "episode 0: crash: ZeroDivisionError" in lab.cli("score", solution, *lab.corridors()).stderr

@@ -45,7 +45,7 @@ def test_numpy_numbers_and_arrays_are_actions(lab, answer):
     "answer",
     ["4", "-1", "None", "True", "3.0", "'right'", "[3]", "object()", "10**40", "float('nan')", "'x' * 2**21"]
     + ["{'plan': []}", "{'plan': 3}", "{'plan': [3, 9]}", "{'solved': True}", "'\\ud800'"]
-    + ["eval('[' * 90 + ']' * 90)", "{'action': 3, 'notes': eval('[' * 90 + ']' * 90)}"],
+    + ["eval('[' * 90 + ']' * 90)"],
 )  # fmt: skip
 def test_an_invalid_action_costs_its_episode_alone(lab, answer):
     run = lab.score(controller(f"{THIRD_ONLY}return {answer}"))
@@ -149,6 +149,19 @@ def test_200_mb_of_output_is_cut_off_and_is_no_fault(lab, flood):
     assert run.outcomes() == ["solved"]
     assert run.rows()[0]["output"] == "x" * 4096 + "\n[output cut off]\n"
     assert peak < 30 << 20
+
+
+@pytest.mark.parametrize("notes", ["{(1, 2): 3}", "object()", "'x' * 2**21", "eval('[' * 90 + ']' * 90)"])
+def test_notes_that_cannot_be_stored_as_they_are_cost_no_episode(lab, notes):
+    rows = lab.score(controller(f"return {{'action': 3, 'notes': {notes}}}")).rows()
+    assert [row["outcome"] for row in rows] == ["solved"] * 6
+    assert isinstance(rows[0]["notes"][0][1], str)
+
+
+def test_memory_that_forks_share_counts_once(lab):
+    body = "with multiprocessing.Pool(4): time.sleep(0.2)\nreturn 3"
+    source = controller(body, "import multiprocessing; table = b'x' * (60 << 20)")
+    assert lab.score(source, "controller.memory_mb=200", "controller.n_episodes=1").outcomes() == ["solved"]
 
 
 def test_notes_are_capped(lab):

@@ -11,6 +11,7 @@ TOP = """
 from pathlib import Path
 from library import helper
 HERE = Path(__file__).parent
+print(f"{1.5:.1f}s", f"{HERE}")
 UNRELATED = {"private": 1}["private"], os.listdir(HERE / "model")
 parts = [open("data/weights.json").read(), (HERE / "table.txt").read_text(), open(f"part_{1}.bin").read()]
 """
@@ -24,7 +25,10 @@ def folder(lab):
         "library/deep.py": "ZERO = 0",
         **dict.fromkeys(["data/weights.json", "table.txt", "part_1.bin", "model/a/b"], "1"),
         **dict.fromkeys(["private/table.txt", "data/other.json"], ""),
-        **dict.fromkeys(["notes.md", "scratch.py", ".env", ".git/config", "venv/pyvenv.cfg", "__pycache__/a.pyc"], ""),
+        **dict.fromkeys(
+            ["notes.md", "scratch.py", ".credentials", ".env", ".git/config", "venv/pyvenv.cfg", "__pycache__/a.pyc"],
+            "",
+        ),
     }
     for name, text in files.items():
         lab.write(f"work/{name}", text)
@@ -47,6 +51,20 @@ def test_a_file_brings_what_it_needs_and_a_folder_brings_all_that_is_ordinary(la
 def test_a_file_of_another_name_is_scored_and_not_its_neighbour(lab):
     lab.write("solution.py", controller("return 0"))
     assert lab.score(lab.write("second try.py", controller("return 3"))).summary()["solved"] == 6
+
+
+def test_a_file_of_another_name_that_imports_solution_is_refused(lab):
+    lab.write("solution.py", controller("return 3"))
+    lab.write("v2.py", "from solution import get_controller")
+    with pytest.raises(Refusal, match="Rename"):
+        Selection(lab.folder, 8, only="v2.py")
+
+
+def test_a_needed_file_in_a_hidden_folder_is_refused(lab):
+    lab.write(".weights/a.txt", "")
+    lab.write("solution.py", "open('.weights/a.txt')")
+    with pytest.raises(Refusal, match="a hidden folder"):
+        Selection(lab.folder, 8)
 
 
 def test_source_saved_with_a_bom_and_crlf_runs(lab):

@@ -143,6 +143,18 @@ def test_failed_episodes_replaced_by_copies_of_a_solved_one_fail(run, either_way
     assert "repeat" in failures(run)
 
 
+def test_claiming_other_rules_does_not_hide_a_forged_figure(run, either_way):
+    edit(run.path / "run.json", lambda record: record["tasks"]["generated"].update(rules_version=0))
+    edit(run.task / "final/summary.json", lambda summary: summary.update(rules_version=0, solved=9))
+    run.reseal()
+    assert "final: the summary gives solved as 9" in failures(run)
+
+
+def test_claiming_another_key_is_noticed_by_whoever_has_the_real_one(run):
+    edit(run.path / "run.json", lambda record: record.update(key_fingerprint="0"))
+    assert "its key fingerprint was changed" in failures(run)
+
+
 def test_changed_settings_fail(run, either_way):
     edit(run.path / "run.json", lambda record: record["config"]["controller"].update(seconds_per_episode=0.01))
     assert "settings in run.json" in failures(run)
@@ -183,7 +195,7 @@ def test_other_rules_are_named_as_not_checked(run, monkeypatch):
     monkeypatch.setattr("problems.boxoban.Boxoban.rules_version", 2)
     result = verify(run.path)
     assert (result.failures, result.episodes) == ([], 0)
-    assert result.not_checked == ["generated: replays and figures: rules_version was 1, and is 2"]
+    assert result.not_checked == ["generated: replays and the interval: rules_version was 1, and is 2"]
 
 
 def test_replay_needs_no_level_file_and_runs_no_code_of_the_run(lab):

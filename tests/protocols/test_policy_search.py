@@ -113,7 +113,6 @@ def test_background_children_are_dead_before_the_final_is_scored(lab, sandbox):
         ("limits.max_tool_calls=2", TURN.join(["true"] * 5), "tool_call_limit", {"turns": 2}),
         ("limits.max_consecutive_no_tool_turns=2", f"true{TURN * 2}true{TURN * 9}", "no_tool_progress", {"turns": 5}),
         ("limits.max_seconds_per_task=1.5", f"trap '' TERM; sleep 600{CALL}true", "walltime_limit", {"turns": 1}),
-        ("limits.experiment_deadline_unix=1000", "true", "walltime_limit", {"turns": 0}),
         ("limits.max_actions_per_task=3", "python code_library/interactive*", "real_action_limit", {"actions": 3}),
         ("protocol.stop_when_solved=true", f"{GOOD}{SUBMIT}{CALL}true", "solved", {"tool_calls": 1}),
         ("controller.exit_task_enabled=false", f"{EXIT}{CALL}true", "agent_done", {"tool_calls": 2}),
@@ -185,3 +184,18 @@ def test_the_example_controller_feature_adds_files_text_and_a_metric_and_marks_t
     assert "`example/` holds a controller" in run.events("message")[0]["text"]
     assert (run.summary()["solved"], run.summary()["example_given"]) == (4, True)
     assert run.task_record["metrics"] == {"submissions": 1, "example_submitted_unchanged": True}
+
+
+def test_an_agent_that_never_got_a_turn_gets_no_score(lab):
+    run = lab.run("true", "limits.experiment_deadline_unix=3600", state="incomplete")
+    assert (run.task_record["stop_reason"], run.task_record["scores"]) == ("walltime_limit", {})
+
+
+def test_an_agent_that_shuts_its_own_workspace_is_still_scored(lab):
+    run = lab.run(f"{GOOD}chmod 0 .{CALL}echo hello; chmod 0 .")
+    assert (run.outputs()[1], run.summary()["solved"]) == ("hello\n", 4)
+
+
+def test_a_final_on_valid_is_held_out_only_if_no_submission_saw_it(lab):
+    runs = [lab.run(script, "controller.split=valid") for script in ("true", SUBMIT)]
+    assert [(run.summary()["held_out"], verify(run.path).failures) for run in runs] == [(True, []), (False, [])]

@@ -13,7 +13,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from harness.cli.output import columns, emit
-from harness.config import CONFIG_NAME, hydra_session, load_settings, settings_from, sweep_jobs
+from harness.config import CONFIG_NAME, composed, hydra_session, load_settings, settings_from, sweep_jobs
 from harness.errors import InputError, PlayfieldError
 from harness.running.experiment import Result, check_run, check_score, run_experiment, score_controller
 from harness.settings import RunSettings
@@ -36,6 +36,9 @@ def _launch(arguments: Namespace, check: Callable[[RunSettings], None], job: Cal
         raise InputError("--resolve goes with --cfg job.")
     if folder and not folder.is_dir():
         raise InputError(f"--config-dir: {folder} is not a folder. Check the path.")
+    if arguments.cfg == "job" and arguments.json:
+        emit(arguments, composed(overrides, folder, resolve=arguments.resolve), [])
+        return 0
     results: list[Result] = []
     errors: list[PlayfieldError] = []
 

@@ -72,7 +72,10 @@ def _dispatch(argv: Sequence[str]) -> int:
     arguments, rest = parser.parse_known_args(argv)
     if unknown := [word for word in rest if word.startswith("-") or "overrides" not in arguments]:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    arguments.overrides = rest
+    if rest:
+        from harness.config import as_typed
+
+        arguments.overrides = [*map(as_typed, rest)]
     # Imported only now, so that each command pays for no libraries but its own.
     module, _, function = arguments.handler.partition(":")
     return int(getattr(import_module(f"harness.cli.{module}"), function)(arguments))
@@ -88,9 +91,6 @@ def main() -> int:
         return _fail(str(error), error.exit_status)
     except KeyboardInterrupt:
         return _fail("interrupted.", 1)
-    except BrokenPipeError:
-        sys.stdout = None  # Whoever read our output has gone; don't flush to them at exit.
-        return 1
     except OSError as error:
         return _fail(str(error), 1)
 

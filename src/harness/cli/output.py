@@ -1,6 +1,8 @@
 """What a command prints on standard output."""
 
 import json
+import os
+import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +11,10 @@ from harness.terminal import printable
 
 
 def emit(arguments: Namespace, document: dict[str, Any], lines: Iterable[str]) -> None:
-    print(json.dumps(document, indent=2) if arguments.json else printable("\n".join(lines)), flush=True)
+    try:
+        print(json.dumps(document, indent=2) if arguments.json else printable("\n".join(lines)), flush=True)
+    except BrokenPipeError:  # Whoever read us has gone. The rest of a sweep still has to run.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def columns(rows: Iterable[tuple[str, ...]], indent: str = "  ") -> list[str]:

@@ -85,12 +85,13 @@ class Segment:
 
 def _unwrap(episode: Episode, answer: dict[str, Json] | list[Json]) -> list[Json]:
     """Store an answer's notes, and return its actions."""
+    if isinstance(answer, dict) and "notes" in answer:
+        notes = answer.pop("notes")
+        episode.attach("[notes nested too deep]" if is_too_deep(notes) else notes)
     if is_too_deep(answer):
         raise InvalidAction(f"The answer is nested more than {DEEPEST} deep.")
     if isinstance(answer, list):
         return [answer]
-    if "notes" in answer:
-        episode.attach(answer.pop("notes"))
     if answer.keys() == {"action"}:
         return [answer["action"]]
     if answer.keys() != {"plan"}:

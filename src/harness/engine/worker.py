@@ -13,13 +13,12 @@ import msgspec
 from harness.engine.lanes import TICK_SECONDS, Steps
 from harness.errors import SandboxError
 from harness.problem import Json
-from harness.sandbox._inside.worker import CRASH, NOT_PLAIN, OUT_OF_MEMORY, RESULT
+from harness.sandbox._inside.worker import CRASH, LARGEST_ANSWER, NOT_PLAIN, OUT_OF_MEMORY, RESULT
 from harness.sandbox.output import CappedOutput
 from harness.sandbox.policy import Backend, Caps, Policy
 from harness.sandbox.sandbox import Report, Sandbox
 from harness.store.snapshot import Snapshot
 
-LARGEST_ANSWER = 1 << 20
 OUTPUT_LIMIT = 4 << 10
 PENDING = object()
 _LONGEST_ERROR = 4000

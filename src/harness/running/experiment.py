@@ -61,6 +61,8 @@ def score_controller(path: Path, settings: RunSettings) -> Result:
         selection = Selection(root, settings.controller.max_size_mb, only=only, excluded=secret_paths(settings))
     except Refusal as refusal:
         raise InputError(f"{root}: {refusal}") from refusal
+    if only and (others := [name for name in selection.chosen if name != only]):
+        note(f"Taken with it: {', '.join(others[:20])}" + f", and {len(others) - 20} more" * (len(others) > 20))
     for name, reason in list(selection.left_out.items())[:10]:
         note(f"Left out {name}: {reason}")
 
@@ -115,11 +117,15 @@ def _carry_out_task(
         run.folder.update_task(problem.task, state="running")
         task = Task(run, problem, splits)
         work(run, task)
-        finals[problem.task] = task.submissions.final and task.submissions.final.summary
+        if final := task.submissions.final:
+            finals[problem.task] = final.summary
+            for row in [row for row in final.failures if "error" in row][:1]:
+                cause = row["error"].strip().rpartition("\n")[2][:200]
+                note(f"{problem.task}: episode {row['index']}: {row['outcome']}: {cause} (see final/episodes.jsonl)")
         run.folder.update_task(problem.task, state="dry_run" if run.settings.dry_run else "finished")
     except Cancelled:
         run.folder.update_task(problem.task, state="interrupted")
-    except Exception as error:  # One task's breakdown spares the others.
+    except BaseException as error:  # One task's breakdown spares the others.
         expected = isinstance(error, PlayfieldError | OSError)
         reason = str(error) if expected else f"{error!r}; events.jsonl has the traceback"
         with suppress(OSError):  # The disk may be full. The state is still reported.

@@ -16,6 +16,7 @@ from harness.splits.pools import Draw
 from harness.splits.splitting import EpisodeLists, Splits
 from harness.store import receipt, summary
 from harness.store.files import write_json
+from harness.store.run_folder import is_seen_again
 from harness.store.snapshot import Snapshot
 from harness.store.videos import write_gif
 from harness.terminal import note, progress
@@ -95,6 +96,7 @@ class Scorer:
             playing.play(draws, deliver, run.cancel)
             os.fsync(episodes.fileno())
 
+        earlier = run.folder.record["tasks"][problem.task]["scores"]
         explored = self._training.explored()
         self._training.add_play(tally.metric_sums)
         figures = {
@@ -102,7 +104,7 @@ class Scorer:
             "problem": problem.settings.name,
             "task": problem.task,
             "split": split,
-            "held_out": self._splits.is_held_out(split),
+            "held_out": self._splits.is_held_out(split) and not is_seen_again(name, split, earlier),
             **tally.figures(problem, explored),
             "explored": explored,
             "episodes_wanted": wanted,

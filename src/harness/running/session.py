@@ -12,6 +12,7 @@ from harness.running.task import Task
 from harness.sandbox.command import Completed, run_command
 from harness.sandbox.policy import Backend, Caps, Policy
 from harness.sandbox.sandbox import TOKEN_VARIABLE
+from harness.store.untrusted import reopen
 from harness.terminal import note
 
 
@@ -67,6 +68,7 @@ class Session:
 
         Nothing that it started is left afterwards. `on_stdout` is given its output as it comes.
         """
+        reopen(self._task.workspace)
         return run_command(
             self._backend,
             self._policy,

@@ -9,6 +9,7 @@ from harness.settings import ControllerSettings, Split
 from harness.store.events import EventLog
 from harness.store.receipt import CONTROLLER
 from harness.store.snapshot import Selection, Snapshot, empty_snapshot
+from harness.store.untrusted import reopen
 from harness.terminal import note
 
 
@@ -55,6 +56,7 @@ class Submissions:
         return self.final
 
     def _freeze_workspace(self, name: str) -> Snapshot:
+        reopen(self._folder / "workspace")
         try:
             selection = Selection(self._folder / "workspace", self._settings.max_size_mb)
             return selection.freeze(self._folder / name / CONTROLLER)

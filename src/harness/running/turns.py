@@ -50,6 +50,8 @@ class AgentRun:
             self._run.folder.update_task(task.problem.task, stop_reason=reason, spent=spent)
         if self._run.cancel.is_set():
             raise Cancelled
+        if not task.budget.turns:
+            raise PlayfieldError(f"The agent was stopped before its first turn ({reason}).")
         note(f"{task.problem.task}: the agent stopped ({reason})")
         metrics = _merged("metric", (part.metrics() for part in self._parts))
         task.record("metrics", values=metrics)

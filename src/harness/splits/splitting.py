@@ -26,6 +26,10 @@ def _everything(family: int) -> bool:
     return True
 
 
+def noise_seed(problem: Problem[Any], key: Key, *labels: str | int) -> int:
+    return key.number("noise", problem.settings.seed, *labels)
+
+
 class Splits:
     def __init__(self, problem: Problem[Any], key: Key) -> None:
         self._problem, self._key = problem, key
@@ -58,7 +62,7 @@ class Splits:
         return self._pools[split].shuffled(self._rng("list", split, round_number))
 
     def noise_seed(self, *labels: str | int) -> int:
-        return self._key.number("noise", self._problem.settings.seed, *labels)
+        return noise_seed(self._problem, self._key, *labels)
 
     def _rng(self, *labels: str | int) -> Random:
         settings = self._problem.settings

@@ -1,6 +1,7 @@
 """Works out what a Python file needs by reading it. Nothing is imported or run."""
 
 import ast
+import re
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ LARGEST_SOURCE = 2 << 20
 
 _LONGEST_NAME = 255
 _MOST_PATTERNS = 100
+_FILE_PATTERN = re.compile(r"[\w.*-]+\.[A-Za-z]\w*")
 
 
 @dataclass
@@ -23,7 +25,7 @@ class Needs:
     named: set[str] = field(default_factory=set)
     """Files whose path is spelled out by strings in them."""
     matched: set[str] = field(default_factory=set)
-    """Files in a folder that they name, or that a glob or an f-string could stand for."""
+    """Files in a folder that they name, or that a glob or an f-string with an extension could stand for."""
 
 
 def find_needs(entry: str, paths: Collection[str], read: Callable[[str], bytes]) -> Needs:
@@ -38,20 +40,24 @@ def find_needs(entry: str, paths: Collection[str], read: Callable[[str], bytes])
         for text in _strings(nodes):
             parts = text.rstrip("/").split("/")
             words.update(parts)
-            last_words.add(parts[-1])
+            # "weights/*" stands for its folder. An f-string such as "*s" stands for no file at all.
+            last_words.update(
+                parts[-2:-1] if "*" in parts[-1] and not _FILE_PATTERN.fullmatch(parts[-1]) else parts[-1:]
+            )
             modules.append(text.removesuffix(".py"))  # As in importlib.import_module("helper").
         for file in (file for module in modules for file in _files_of(module)):
             if file in paths and file not in needs.modules:
                 needs.modules.append(file)
 
     words.update(folder for module in needs.modules for folder in module.split("/")[:-1])
-    patterns = sorted(word for word in words if "*" in word and word.strip("*._-: "))[:_MOST_PATTERNS]
+    patterns = sorted(word for word in words if "*" in word and _FILE_PATTERN.fullmatch(word))[:_MOST_PATTERNS]
     for path in paths:
-        parts = path.split("/")
+        *folders, name = parts = path.split("/")
         spelled = list(takewhile(words.__contains__, parts))
+        fits = spelled == folders and any(fnmatchcase(name, pattern) for pattern in patterns)
         if spelled == parts:
             needs.named.add(path)
-        elif last_words.intersection(spelled) or any(fnmatchcase(parts[len(spelled)], one) for one in patterns):
+        elif (fits or last_words.intersection(spelled)) and not name.startswith("."):
             needs.matched.add(path)
     return needs
 

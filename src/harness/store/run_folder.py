@@ -4,6 +4,7 @@ import os
 import platform
 import secrets
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -21,6 +22,11 @@ RUN_FILE = "run.json"
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def is_seen_again(name: str, split: str, scores: Iterable[str]) -> bool:
+    """A final on `valid` plays the starts that submissions got feedback on, so it is not held out."""
+    return name == "final" and split == "valid" and any(other != name for other in scores)
 
 
 class RunFolder:

@@ -73,9 +73,11 @@ class Selection:
         if self._entry != ENTRY:
             entries.pop(ENTRY, None)  # The entry is stored under this name.
         self._needs = needs = find_needs(self._entry, entries, lambda path: _source(folder, path, entries[path]))
+        if self._entry != ENTRY and any(name.partition(".")[0] == Snapshot.module for name in needs.libraries):
+            raise Refusal(f"{self._entry} is scored as {ENTRY}, so it can't import that name. Rename the other file.")
         self._required = {*needs.modules, *needs.named}
         optional = needs.matched if only else {path for path in entries if not Path(path).name.startswith(".")}
-        self._chosen, self.left_out = _choose(entries, self._required, optional - self._required, max_size_mb)
+        self.chosen, self.left_out = _choose(entries, self._required, optional - self._required, max_size_mb)
         if folder.is_cut_short and not only:
             self.left_out["some files"] = f"past the first {MOST_ENTRIES:,}"
         if only and (unread := [path for path in needs.modules if entries[path].size > LARGEST_SOURCE]):
@@ -85,7 +87,7 @@ class Selection:
         """Make the copy. After a refusal, none of it is left."""
         hashes, left_out = {}, dict(self.left_out)
         _make_folder(target)
-        for path in self._chosen:
+        for path in self.chosen:
             stored = self._stored_name(path)
             try:
                 hashes[stored] = _copy(self._folder, path, self._entries[path].size, target / stored)

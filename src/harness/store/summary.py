@@ -73,6 +73,20 @@ class Tally:
             self.metric_sums[name] = self.metric_sums.get(name, 0.0) + value
             self._metric_counts[name] += 1
 
+    def counts(self) -> dict[str, Any]:
+        """The figures that follow from the rows as they stand, with no need of the rules."""
+        return {
+            "episodes": len(self),
+            "solved": self._outcomes["solved"],
+            "solve_rate": self._outcomes["solved"] / len(self),
+            "mean_return": round(self._return / len(self), 9),
+            "steps": self._steps,
+            "decisions": self._decisions,
+            "decisions_per_episode": self._decisions / len(self),
+            "outcomes": self._outcomes,
+            "optimality": self._whole.optimality(),
+        }
+
     def figures(self, problem: Problem[Any], explored: Mapping[str, float]) -> dict[str, Any]:
         """All that follows from the episodes, and from what was played before them."""
         families = np.frombuffer(self._families, np.uint64)
@@ -82,18 +96,10 @@ class Tally:
         metrics = {name: total / self._metric_counts[name] for name, total in sorted(self.metric_sums.items())}
         groups = sorted(self._difficulties.items(), key=lambda item: _natural(item[0]))
         return {
-            "episodes": len(self),
+            **self.counts(),
+            "interval": list(wilson(rate, trials)),
             "distinct_starts": distinct,
             "distinct_families": len(np.unique(families)),
-            "solved": self._outcomes["solved"],
-            "solve_rate": rate,
-            "interval": list(wilson(rate, trials)),
-            "mean_return": round(self._return / len(self), 9),
-            "steps": self._steps,
-            "decisions": self._decisions,
-            "decisions_per_episode": self._decisions / len(self),
-            "outcomes": self._outcomes,
-            "optimality": self._whole.optimality(),
             "by_difficulty": {
                 label: {"episodes": group.episodes, "solved": group.solved, "optimality": group.optimality()}
                 for label, group in groups

@@ -31,7 +31,7 @@ class UntrustedFolder:
     def entries(self) -> dict[str, Entry]:
         """Everything but folders, by relative path; the shallowest ones if there are too many.
 
-        Hidden folders, byte code and Python environments are passed over.
+        Byte code and Python environments are passed over.
         """
         found: dict[str, Entry] = {}
         pending, seen = deque([""]), 0
@@ -53,7 +53,9 @@ class UntrustedFolder:
                             found[path] = Entry(status.st_size, _objection(path, status.st_mode))
                         elif path.count("/") >= _DEEPEST:
                             found[path] = Entry(0, f"more than {_DEEPEST} folders deep")
-                        elif not item.name.startswith("."):
+                        elif item.name.startswith("."):
+                            found[path] = Entry(0, "a hidden folder")
+                        else:
                             pending.append(path)
         return found
 
@@ -76,6 +78,11 @@ class UntrustedFolder:
                 descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
                 opened.callback(os.close, descriptor)
             yield descriptor
+
+
+def reopen(root: Path) -> None:
+    """Undo a `chmod` by which an agent shut its own workspace, which would look like our fault."""
+    root.chmod(stat.S_IMODE(root.stat().st_mode) | stat.S_IRWXU)
 
 
 def _objection(path: str, mode: int) -> str | None:

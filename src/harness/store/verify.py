@@ -17,10 +17,11 @@ from harness.problem import Problem
 from harness.settings import RunSettings, Split, step_limit
 from harness.splits.key import KEY_VARIABLE, find_key
 from harness.splits.sources import digest
-from harness.splits.splitting import EpisodeLists, Splits
+from harness.splits.splitting import EpisodeLists, Splits, noise_seed
 from harness.store import events, receipt, run_folder, summary
 from harness.store.files import Damaged, hash_file, hash_tree, read_json
 from harness.store.replay import replay_difference
+from harness.store.run_folder import is_seen_again
 from harness.terminal import progress
 
 _MOST_FAILURES_PER_SCORE = 5
@@ -65,9 +66,9 @@ class _TaskCheck:
         self._root, self._run, self._task, self._result = root, run, task, result
         self._record = run["tasks"][task]
         self._settings = _stored_settings(run["config"])
-        self._key = find_key()
+        self._key, self._other_key = find_key(), None
         if self._key is None or self._key.fingerprint != run["key_fingerprint"]:
-            self._key = None
+            self._key, self._other_key = None, self._key
             result.skip(f"signatures and lists of starts: set {KEY_VARIABLE} to the key {run['key_fingerprint']}")
         self._problem = self._load_problem(data)
         self._splits = self._load_splits(data)
@@ -87,11 +88,13 @@ class _TaskCheck:
             problem = self._make_problem(data)
             found = {"rules_version": problem.rules_version, "engine": problem.engine_versions()}
         except InputError as error:
-            self._result.skip(f"{self._task}: replays and figures: {error}")
+            self._result.skip(f"{self._task}: replays and the interval: {error}")
             return None
         for name, value in found.items():
             if self._record.get(name, value) != value:
-                self._result.skip(f"{self._task}: replays and figures: {name} was {self._record[name]}, and is {value}")
+                self._result.skip(
+                    f"{self._task}: replays and the interval: {name} was {self._record[name]}, and is {value}"
+                )
                 return None
         return problem
 
@@ -175,7 +178,7 @@ class _TaskCheck:
             "episodes": episodes,
             "episodes_wanted": wanted,
             "pool_exhausted": episodes < wanted,
-            "held_out": split in self._record["held_out"],
+            "held_out": split in self._record["held_out"] and not is_seen_again(name, split, self._record["scores"]),
             "sandbox": self._settings.sandbox and self._run["sandbox"],
             "key_fingerprint": self._run["key_fingerprint"],
             "controller_sha256": hash_tree(
@@ -187,7 +190,7 @@ class _TaskCheck:
             expected |= {"list_offset": 0} if split != "valid" else {}
         if self._problem:
             expected["step_limit"] = step_limit(self._problem.max_steps, self._settings, scored=True)
-        if self._splits and self._splits.is_held_out(split) != expected["held_out"]:
+        if self._splits and self._splits.is_held_out(split) != (split in self._record["held_out"]):
             yield "run.json is wrong about which splits are held out"
         yield from _differences(stated, expected)
 
@@ -205,13 +208,21 @@ class _TaskCheck:
             for index, line in enumerate(lines):
                 count += 1
                 advance(1)
-                if problem is None:
-                    continue
                 row = msgspec.json.decode(line)
+                if problem is None:
+                    tally.add(row, index, index)
+                    continue
                 if difference := replay_difference(problem, row, index, stated["step_limit"]):
                     yield f"episode {index}: {difference}"
                 self._result.episodes += 1
-                tally.add(row, digest(problem.identity(row["start"])), digest(problem.family(row["start"])))
+                identity = digest(problem.identity(row["start"]))
+                tally.add(row, identity, digest(problem.family(row["start"])))
+                if (
+                    index == 0
+                    and self._other_key
+                    and noise_seed(problem, self._other_key, identity) == row["noise_seed"]
+                ):
+                    yield "it was made with this machine's key, and its key fingerprint was changed"
                 if listed and self._splits:
                     draw = next(listed, None)
                     if not draw or draw.start != row["start"]:
@@ -223,6 +234,10 @@ class _TaskCheck:
             yield f"{receipt.EPISODES} has {count} episodes, and the summary says {stated['episodes']}"
         elif (listed and next(listed, None)) or count > wanted:
             yield f"it has {count} episodes, and the key lists another number"
+        elif count < wanted and not self._splits:
+            self._result.skip(f"{self._task}/{name}: that the split has only {count} of the {wanted} starts asked for")
+        if not problem and len(tally):
+            yield from _differences(stated, tally.counts())
         if problem and len(tally):
             figures = tally.figures(problem, stated["explored"])
             if figures["distinct_starts"] != count:

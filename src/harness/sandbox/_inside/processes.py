@@ -62,6 +62,13 @@ def resident_bytes(pid: int) -> int:
     return sum(int(line.split()[1]) for line in lines) << 10
 
 
+def proportional_bytes(pid: int) -> int:
+    """The same, with each page divided among those who share it. Slower, and a process can refuse it."""
+    lines = _read(f"/proc/{pid}/smaps_rollup").split(b"\n")
+    shares = [int(line.split()[1]) for line in lines if line.startswith((b"Pss_Anon:", b"Pss_Shmem:"))]
+    return sum(shares) << 10 if shares else resident_bytes(pid)
+
+
 def any_runnable() -> bool:
     """Whether any thread is running or waiting for a core, rather than asleep or stopped."""
     return any(_stat(thread)[:1] == [b"R"] for pid in descendants() for thread in _threads(pid))

@@ -40,7 +40,10 @@ class Watchdog:
     def tick(self) -> None:
         self._reap(os.WNOHANG)
         living = processes.descendants()
-        self._judge(self._cpu_of(living), sum(map(processes.resident_bytes, living)) + self._stored_bytes())
+        memory, stored = sum(map(processes.resident_bytes, living)), self._stored_bytes()
+        if len(living) > 1 and memory + stored > self._memory_cap:  # Forks share pages, which must count once.
+            memory = min(memory, sum(map(processes.proportional_bytes, [*living, os.getpid()])))
+        self._judge(self._cpu_of(living), memory + stored)
 
     def finish(self) -> dict[str, Any]:
         """End every process of the job, and report on it."""

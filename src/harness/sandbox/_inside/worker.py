@@ -10,6 +10,7 @@ import importlib.machinery
 import io
 import os
 import random
+import reprlib
 import sys
 import traceback
 import warnings
@@ -25,6 +26,9 @@ from .observation import Obs
 RESULT, CRASH, OUT_OF_MEMORY, NOT_PLAIN = b"r", b"c", b"m", b"p"
 METHODS = ("act", "act_batch")
 
+LARGEST_ANSWER = 1 << 20
+
+_UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError)
 _OUTPUT_PASSED_ON = 1 << 16
 _LONGEST_TRACEBACK = 4000
 _compiled: dict[str, CodeType] = {}
@@ -128,6 +132,19 @@ def _failure(error: BaseException) -> bytes:
     return (OUT_OF_MEMORY if isinstance(error, MemoryError) else CRASH) + _encode(text)
 
 
+def _with_notes_as_text(result: Any) -> bytes:
+    """Notes are never scored, so ones that can't be sent as they are must not cost the action."""
+
+    def shortened(answer: Any) -> Any:
+        has_notes = isinstance(answer, dict) and "notes" in answer
+        return answer | {"notes": reprlib.repr(answer["notes"])} if has_notes else answer
+
+    try:
+        return RESULT + _encode([*map(shortened, result)] if isinstance(result, list) else shortened(result))
+    except _UNENCODABLE as error:
+        return NOT_PLAIN + _encode(f"The answer is not plain data: {error}")
+
+
 def _send(answers: int, body: bytes) -> None:
     message = len(body).to_bytes(4) + body
     sent = os.write(answers, message)
@@ -143,8 +160,10 @@ def _answer_calls(controller: Any, calls: int, answers: int) -> None:
         result = getattr(controller, name)([*map(Obs, argument)] if type(argument) is list else Obs(argument))
         try:
             answer = RESULT + _encode(result)
-        except (TypeError, ValueError, OverflowError, RecursionError) as error:
-            answer = NOT_PLAIN + _encode(str(error))
+            if len(answer) > LARGEST_ANSWER:
+                raise ValueError
+        except _UNENCODABLE:
+            answer = _with_notes_as_text(result)
         _send(answers, answer)
 
 
