@@ -40,7 +40,8 @@ def official_splits(root: Path, task: str) -> OfficialSplits:
                 f"{root / folder} has no .txt files, and the task {task!r} needs them. "
                 "Set problem.data to the folder that holds unfiltered/, medium/ and hard/, or to one level file."
             )
-    return OfficialSplits(*files)
+    train, valid, test = files
+    return OfficialSplits(train, valid, test)
 
 
 def _unpack(archive: Path, target: Path) -> None:
