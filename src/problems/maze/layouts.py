@@ -1,7 +1,7 @@
 """The kinds of layout, and the nine maps. The authors' own grids have no licence, so these are made like them."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise, product
 from random import Random
 from typing import NamedTuple, TypeVar
@@ -21,8 +21,9 @@ def sample(rng: Random, population: Sequence[T], count: int) -> list[T]:
     return [left.pop(int(rng.random() * len(left))) for _ in range(count)]
 
 
-def _interior(side: int) -> list[Cell]:
-    return list(product(range(1, side - 1), repeat=2))
+@cache
+def _interior(side: int) -> Sequence[Cell]:
+    return tuple(product(range(1, side - 1), repeat=2))
 
 
 def _framed(side: int, walls: Sequence[Cell]) -> Layout:
@@ -86,7 +87,7 @@ MAPS = {
     "16x16_rooms_v1": Kind(_rooms, seed=98),
     "16x16_corridors": Kind(_corridors, seed=585),
 }
-LARGE = Kind(partial(_obstacles, 32, 15), seed=0)
+LARGE = Kind(partial(_obstacles, 40, 15), seed=0)
 
 
 def canonical(layout: Layout) -> bytes:

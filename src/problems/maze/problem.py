@@ -20,7 +20,7 @@ KINDS = {
 FILE_TASKS = (FILE, UNSEEN + FILE)
 
 HARD_STEPS_PER_LEVEL = 3
-HARD_SETTINGS = {"view": "LOCAL_VIEW", "view_radius": 3, "start_level": 20, "max_level": 30, "max_steps": 90}
+HARD_SETTINGS = {"view": "LOCAL_VIEW", "view_radius": 3, "start_level": 30, "max_level": 40, "max_steps": 120}
 
 _DIFFICULTY_BAND = 5
 

@@ -8,17 +8,17 @@ from typing import NamedTuple
 from harness import InputError, read_text
 from problems.maze.paths import Layout, shortest_path
 
-LARGEST_FILE_MB = 4
+LARGEST_FILE_MB = 1
 LONGEST_SIDE = 64
 
+_LONGEST_LINE = 32 * LONGEST_SIDE  # NumPy writes 25 characters a number.
 _DRAWN_ROW = re.compile(r"[#.SG ]*")
-_SEPARATORS = re.compile(r'[,;\t"]')
-_TABLE_ROW = re.compile(r'[\s,;"\[\]]*(?:[01SG][\s,;"\[\]]*){3,}')
+_SEPARATOR = re.compile(r"[,;\t]")
 _NUMBERED_TITLE = re.compile(r"#+ *\d+\.?( *#*)")
 _WORD = re.compile(r"[^\W\d_]{3}")
 _SOKOBAN_ROW = re.compile(r"[-_#@+$*. \d|()]*")
-_SYNONYMS = str.maketrans("█■·\xa0sg", "##. SG")
-_FROM_TABLE = str.maketrans("10", "#.", ' \t,;"[]')
+_SYNONYMS = str.maketrans("█■·\xa0", "##. ")
+_UNQUOTED = str.maketrans("", "", "\"'[]")
 _AS_FLOOR = str.maketrans("SG ", "...")
 
 
@@ -39,28 +39,47 @@ def read_maps(path: Path) -> Iterator[Map]:
     lines = [line.rstrip() for line in read_text(path, LARGEST_FILE_MB).translate(_SYNONYMS).split("\n")]
     if any("#" in line and ("$" in line or "@" in line) and _SOKOBAN_ROW.fullmatch(line) for line in lines):
         return
-    blocks = _blocks([_as_drawn(line) for line in lines])
+    # Among drawn maps, a line such as 101 is a title.
+    is_table = sum(map(_is_numeric, lines)) > sum(map(_is_row, lines))
+    blocks = _blocks([_as_drawn(line, is_table) for line in lines])
     # Without a wall it is a map only if nothing is amiss: Rush Hour boards have rows of dots too.
     if not any("#" in row.cells for block in blocks for row in block) and not all(
         len(block) > 1 and all(_DRAWN_ROW.fullmatch(row.cells) for row in block) for block in blocks
     ):
         return
     for block in blocks:
-        yield _map(path, block)
+        yield _map(path, block, is_table)
 
 
-def _as_drawn(line: str) -> str:
-    if _TABLE_ROW.fullmatch(line):
-        return line.translate(_FROM_TABLE)
-    # A spreadsheet's cells; an empty one is floor. A tab before the first is an indent.
-    cells = (
-        [cell.strip() for cell in re.split("[,;\t]", line.lstrip("\t").replace('"', ""))]
-        if _SEPARATORS.search(line)
-        else []
-    )
-    if len(cells) > 2 and all(len(cell) <= 1 for cell in cells):
+def _cells(line: str) -> list[str]:
+    """A line's cells, as a spreadsheet, NumPy or a person would write a row of them."""
+    bare = line.translate(_UNQUOTED)
+    if _SEPARATOR.search(bare.lstrip()):
+        return [cell.strip() for cell in _SEPARATOR.split(bare)]
+    return list(bare.strip()) if bare.strip().isalnum() else bare.split()
+
+
+def _digit(cell: str) -> str | None:
+    """What a 0 or a 1 stands for, however it is written."""
+    try:
+        return {0.0: ".", 1.0: "#"}.get(float(cell))
+    except ValueError:
+        return None
+
+
+def _is_numeric(line: str) -> bool:
+    if "0" not in line and "1" not in line:
+        return False
+    cells = [cell for cell in _cells(line[:_LONGEST_LINE]) if cell]
+    return len(line) > 2 and len(cells) > 1 and 2 * sum(_digit(cell) is not None for cell in cells) >= len(cells)
+
+
+def _as_drawn(line: str, is_table: bool) -> str:
+    if is_table and _is_numeric(line):
+        return "".join(_digit(cell) or (cell.strip("#.SG") or cell or " ")[0] for cell in _cells(line)).rstrip()
+    if _SEPARATOR.search(line.lstrip()) and len(cells := _cells(line)) > 2 and max(map(len, cells)) <= 1:
         return "".join(cell or " " for cell in cells).rstrip()
-    return line.expandtabs(4) if "\t" not in line.lstrip() else line
+    return line if "\t" in line.lstrip() else line.expandtabs(4)
 
 
 def _is_row(line: str) -> bool:
@@ -113,7 +132,7 @@ def _goes_on(block: list[_Row], run: list[_Row]) -> bool:
     return is_open and not is_whole and len(run[0].cells) == len(block[0].cells)
 
 
-def _map(path: Path, block: list[_Row]) -> Map:
+def _map(path: Path, block: list[_Row], is_table: bool) -> Map:
     def broken(row: int, cause: str) -> InputError:
         return InputError(f"{path}:{block[row].line}: {cause}")
 
@@ -128,11 +147,13 @@ def _map(path: Path, block: list[_Row]) -> Map:
         )
     # Where a space is floor, editors cut it off the ends of lines.
     may_be_ragged = not any("." in row for row in rows)
-    usual = max(map(len, rows), key=[len(row) for row in rows].count)
+    usual = max(map(len, rows), key=list(map(len, rows)).count)
     marks: dict[str, list[int]] = {}
     for y, row in enumerate(rows):
         if strange := row.strip("#.SG "):
             raise broken(y, f"this row of a map has the character {strange[0]!r}. Use # (wall), . (floor), S and G.")
+        if is_table and " " in row and not may_be_ragged:
+            raise broken(y, "this row of a map has an empty cell. Write 1 (wall) or 0 (floor) in it.")
         if len(row) != usual and not may_be_ragged:
             raise broken(y, f"this row of a map has {len(row)} cells, and others have {usual}. Make them equal.")
         for found in re.finditer("[SG]", row):
