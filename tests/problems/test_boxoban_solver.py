@@ -66,6 +66,7 @@ def test_the_solver_agrees_with_a_plain_search_on_random_rooms(level):
     assert checked_length(level) == fewest_steps(level)
 
 
+@pytest.mark.slow
 def test_the_solver_agrees_with_a_plain_search_on_generated_levels():
     levels = sorted(generated_levels(80), key=lambda level: "".join(level).count(" "))[:5]
     assert [*map(checked_length, levels)] == [*map(fewest_steps, levels)]
