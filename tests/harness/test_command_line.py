@@ -133,9 +133,9 @@ def test_an_interrupt_exits_1_is_recorded_and_leaves_nothing_running(lab, phase,
 
 
 def test_a_stop_file_ends_the_agent_and_the_final_is_scored(lab):
-    lab.write("script.sh", "\n# %%\n".join(["sleep 0.2"] * 200))
+    lab.write("script.sh", "\n# %%\n".join(["touch begun; sleep 0.2"] * 200))
     with lab.start("run", "agent.script=script.sh", "experiment=dev") as harness:
-        wait_until((lab.folder / "experiments/dev/latest").exists)
+        wait_until((lab.folder / "experiments/dev/latest/generated/workspace/begun").exists)
         (lab.folder / "experiments/dev/latest/STOP").touch()
         assert "stopped by stop_file" in harness.communicate()[0]
     assert harness.returncode == 0

@@ -129,8 +129,8 @@ def test_each_limit_stops_the_agent_with_its_reason_and_the_final_follows(lab, l
 
 
 def test_a_submission_under_way_when_time_runs_out_still_counts(lab):
-    slow = EXAMPLE.read_text() + "\nimport time; time.sleep(1.5)"
-    run = lab.run(writes("solution.py", slow) + SUBMIT, "limits.max_seconds_per_task=4", "controller.n_episodes=1")
+    slow = EXAMPLE.read_text() + "\nimport time; time.sleep(2)"
+    run = lab.run(writes("solution.py", slow) + SUBMIT, "limits.max_seconds_per_task=7", "controller.n_episodes=1")
     assert run.task_record["stop_reason"] == "walltime_limit"
     assert (run.summary("submissions/0")["solved"], run.events("final_choice")[0]["submission"]) == (3, 0)
 

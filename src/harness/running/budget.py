@@ -18,6 +18,10 @@ class Budget:
         self._kill_at = float("inf")
         self.turns = self.tool_calls = self.actions = self.idle_turns = 0
 
+    def start_clock(self) -> None:
+        """Setting the task up is not the agent's time."""
+        self._began = time.monotonic()
+
     def stop(self, reason: str, *, gently: bool = False) -> None:
         """The first reason stands. A gentle stop gives the running tool a moment to finish."""
         self._reason = self._reason or reason

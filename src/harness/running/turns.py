@@ -79,6 +79,7 @@ class AgentRun:
     def _take_turns(self, agent: Agent[Any], prompt: str) -> None:
         task, budget = self._task, self._task.budget
         failures, message = 0, prompt
+        budget.start_clock()
         while budget.may_take_a_turn():
             budget.turns += 1
             calls_before = budget.tool_calls
