@@ -14,18 +14,22 @@ from problems.rush_hour.solver import Layout
 
 FEWEST_STEPS = 15
 
-_SEARCH_LIMIT = 4000
-_SEARCHES, _PLACINGS, _FILLINGS = 16, 150, 40
+_SEARCH_LIMIT = 2000
+_SEARCHES, _PLACINGS, _FILLINGS = 24, 150, 40
 _PIECES_IN_ALL = 18
+_EXIT_ROW = range(exit_row(LARGE_SIDE) * LARGE_SIDE, (exit_row(LARGE_SIDE) + 1) * LARGE_SIDE)
 
 
 def generate(rng: Random, wanted: Callable[[bytes], bool]) -> Puzzle | None:
-    pieces = [Piece(exit_row(LARGE_SIDE) * LARGE_SIDE, 2, 1)]
+    pieces = [Piece(_EXIT_ROW[0], 2, 1)]
     solution = Layout(LARGE_SIDE, pieces, []).fewest_steps() or []
     for _ in range(_SEARCHES):
         taken = {cell for piece in pieces for cell in piece.cells}
+        if len(pieces) > 1:
+            # Counting the pieces in the red car's way must say little about a solution, or that alone guides a search.
+            taken.update(_EXIT_ROW)
         obstacle = _placed(rng, taken, _entered(pieces, solution))
-        if obstacle is None:
+        if obstacle is None or len(pieces) == _PIECES_IN_ALL:
             break
         harder = Layout(LARGE_SIDE, [*pieces, obstacle], []).fewest_steps([_SEARCH_LIMIT])
         if harder and len(harder) > len(solution):
