@@ -1,5 +1,6 @@
 """`playfield data fetch` and `data check`."""
 
+import re
 from argparse import Namespace
 from typing import Any
 
@@ -47,7 +48,8 @@ def check(arguments: Namespace) -> int:
                     families.add(digest(problem.family(start)))
                     advance(1)
         except InputError as error:
-            complaints.append((levels, error))
+            names_a_line = bool(re.match(rf"{re.escape(str(arguments.file))}:\d", str(error)))
+            complaints.append(((levels, names_a_line), error))
             continue
         if levels:
             counts = {"levels": levels, "distinct_starts": len(identities), "distinct_families": len(families)}

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from harness import BatchedRules, Files, Generated, InputError, LevelFiles, Problem, Source
+from harness import BatchedRules, Discrete, Files, Generated, InputError, LevelFiles, Problem, Source
 from problems.rush_hour import board, official, rules
 from problems.rush_hour.board import Puzzle
 from problems.rush_hour.reader import read_puzzles
@@ -98,6 +98,9 @@ class RushHour(Problem[RushHourSettings]):
         from problems.rush_hour.batched import BatchedTraffic
 
         return BatchedTraffic(self._side, self.settings.shaping)
+
+    def action_space(self) -> Discrete:
+        return Discrete(2 * self._side * self._side)
 
     def describe_interface(self) -> str:
         side = self._side
