@@ -15,7 +15,7 @@ from harness.splits.key import Key
 from harness.splits.splitting import Splits
 from problems.maze import Maze, example
 from problems.maze.layouts import MAPS
-from problems.maze.problem import HARD_STEPS_PER_LEVEL, KINDS
+from problems.maze.problem import KINDS
 from problems.maze.settings import MazeSettings
 from support import KEY
 
@@ -91,8 +91,8 @@ def test_each_map_is_connected_and_close_to_the_authors(name, floor, longest, me
 
 
 def test_a_key_lists_the_same_starts_on_every_python():
-    lists = [listed(maze(task), 3, "test") for task in KINDS]
-    assert hashlib.sha256(json.dumps(lists).encode()).hexdigest()[:16] == "1520319f560ecb9b"
+    lists = [listed(maze(task), 3, "test") for task in (*KINDS, "hard")]
+    assert hashlib.sha256(json.dumps(lists).encode()).hexdigest()[:16] == "601e0b6043b3ae53"
 
 
 def test_a_small_pool_is_listed_whole():
@@ -312,47 +312,41 @@ def test_the_example_copes_with_noise_and_a_window(chosen, least):
     assert solved_by(example.Controller, problem, listed(problem, 100)) >= least
 
 
-class SearchesAtTheRightDistance(example.Controller):
-    """Tells the goal's distance from the budget, and prefers places that show much."""
-
-    level = target = None
-
-    def act(self, obs):
-        self.level = self.level or obs.info["steps_left"] // HARD_STEPS_PER_LEVEL
-        return super().act(obs)
+class HeadsForTheFarCorner(example.Controller):
+    corner = None
 
     def unseen(self):
-        if self.target not in (edge := super().unseen()):
-            tables = self.distances([self.position]), self.distances([0j])
+        if self.corner is None:
+            # The frame lies on the sides that show more wall.
+            lean = sum(at for at, code in self.known.items() if code == example.WALL)
+            self.corner = complex(35 if lean.real < 0 else -35, 35 if lean.imag < 0 else -35)
+        walk = self.distances([self.position])
 
-            def cost(at):
-                walk, level = (min(table.get(at + move, 999) for move in example.MOVES) + 1 for table in tables)
-                news = sum(at + complex(x, y) not in self.known for x in range(-3, 4) for y in range(-3, 4))
-                return walk + 1.5 * abs(level - self.level) - news / 4
+        def cost(at):
+            left = self.corner - at
+            return (
+                min(walk.get(at + move, 999) for move in example.MOVES)
+                + abs(left.real)
+                + abs(left.imag)
+                + abs(left) / 2
+            )
 
-            self.target = min(edge, key=cost)
-        return [self.target]
+        return [min(super().unseen(), key=cost)]
 
 
 @pytest.mark.slow
 def test_hard_levels_can_be_solved_and_the_example_leaves_room():
     problem = maze(suite="hard")
-    starts = listed(problem, 100)
+    starts = listed(problem, 40)
     for start in starts:
         episode = Episode(problem, start, 0, problem.max_steps, 0)
-        assert episode.steps_left == 3 * distances(start["layout"], start["start"])[tuple(start["goal"])]
+        assert episode.steps_left == distances(start["layout"], start["start"])[tuple(start["goal"])] * 5 // 4
         for action in problem.solve(start):
             assert not episode.done
             episode.step(action)
         assert episode.solved
-    assert 0 < solved_by(example.Controller, problem, starts) < 50
-
-
-@pytest.mark.exhaustive
-def test_a_better_search_solves_more_hard_levels():
-    problem = maze(suite="hard")
-    starts = listed(problem, 300)
-    assert solved_by(SearchesAtTheRightDistance, problem, starts) > 1.2 * solved_by(example.Controller, problem, starts)
+    assert solved_by(example.Controller, problem, starts) < 10
+    assert solved_by(HeadsForTheFarCorner, problem, starts) > 20
 
 
 @pytest.mark.parametrize(

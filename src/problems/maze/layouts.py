@@ -23,7 +23,7 @@ def sample(rng: Random, population: Sequence[T], count: int) -> list[T]:
 
 @cache
 def _interior(side: int) -> Sequence[Cell]:
-    return tuple(product(range(1, side - 1), repeat=2))
+    return tuple(product(range(1, side - 1), range(1, side - 1)))
 
 
 def _framed(side: int, walls: Sequence[Cell]) -> Layout:
@@ -33,7 +33,7 @@ def _framed(side: int, walls: Sequence[Cell]) -> Layout:
     return ["".join(row) for row in grid]
 
 
-def _obstacles(side: int, percent: int, rng: Random) -> Layout:
+def obstacles(side: int, percent: int, rng: Random) -> Layout:
     cells = _interior(side)
     return _framed(side, sample(rng, cells, len(cells) * percent // 100))
 
@@ -80,14 +80,13 @@ MAPS = {
     "8x8_empty": Kind(lambda _: ["." * 8] * 8),
     "16x16_empty": Kind(lambda _: _framed(16, [])),
     "24x24_empty": Kind(lambda _: _framed(24, [])),
-    "16x16_obstacles_v1_15p": Kind(partial(_obstacles, 16, 15), seed=109),
-    "16x16_obstacles_v1_25p": Kind(partial(_obstacles, 16, 25), seed=99),
-    "24x24_obstacles_v1_15p": Kind(partial(_obstacles, 24, 15), seed=53),
-    "24x24_obstacles_v1_25p": Kind(partial(_obstacles, 24, 25), seed=6),
+    "16x16_obstacles_v1_15p": Kind(partial(obstacles, 16, 15), seed=109),
+    "16x16_obstacles_v1_25p": Kind(partial(obstacles, 16, 25), seed=99),
+    "24x24_obstacles_v1_15p": Kind(partial(obstacles, 24, 15), seed=53),
+    "24x24_obstacles_v1_25p": Kind(partial(obstacles, 24, 25), seed=6),
     "16x16_rooms_v1": Kind(_rooms, seed=98),
     "16x16_corridors": Kind(_corridors, seed=585),
 }
-LARGE = Kind(partial(_obstacles, 40, 15), seed=0)
 
 
 def canonical(layout: Layout) -> bytes:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
-from harness import BatchedRules, Files, InputError, Listed, Problem, Source, unknown_name
-from problems.maze import description, layouts, starts
+from harness import BatchedRules, Files, Generated, InputError, Listed, Problem, Source, unknown_name
+from problems.maze import description, hard, layouts, starts
 from problems.maze.paths import Floor, Pairs, Start, level_of, shortest_path
 from problems.maze.reader import Map, read_maps
 from problems.maze.rules import Walk
@@ -15,12 +15,9 @@ DEFAULT, FILE, HARD, UNSEEN = "16x16_rooms_v1", "file", "hard", "unseen_"
 KINDS = {
     **layouts.MAPS,
     **{UNSEEN + name: kind for name, kind in layouts.MAPS.items() if kind.seed is not None},
-    HARD: layouts.LARGE,
 }
 FILE_TASKS = (FILE, UNSEEN + FILE)
-
-HARD_STEPS_PER_LEVEL = 3
-HARD_SETTINGS = {"view": "LOCAL_VIEW", "view_radius": 3, "start_level": 30, "max_level": 40, "max_steps": 120}
+TASKS = (*KINDS, HARD, *FILE_TASKS)
 
 _DIFFICULTY_BAND = 5
 
@@ -40,8 +37,8 @@ class Maze(Problem[MazeSettings]):
     def resolve(cls, settings: MazeSettings) -> MazeSettings:
         tasks = settings.tasks or [HARD if settings.suite == "hard" else FILE if settings.data else DEFAULT]
         for task in tasks:
-            if task not in (*KINDS, *FILE_TASKS):
-                raise InputError(unknown_name("task", task, (*KINDS, *FILE_TASKS)))
+            if task not in TASKS:
+                raise InputError(unknown_name("task", task, TASKS))
             if task in FILE_TASKS and not settings.data:
                 raise InputError(f"the task {task!r} plays your own maps. Set problem.data to their file.")
         if settings.data and set(tasks).isdisjoint(FILE_TASKS):
@@ -66,12 +63,14 @@ class Maze(Problem[MazeSettings]):
         for task in tasks:
             if task in FILE_TASKS:
                 _check_own_maps(settings)
-            elif not starts.all_pairs(KINDS[task].fixed(), settings.levels):
+            elif task in KINDS and not starts.all_pairs(KINDS[task].fixed(), settings.levels):
                 raise _too_short(f"the task {task!r}", settings)
         return settings
 
     def source(self) -> Source:
         levels = self.settings.levels
+        if self.task == HARD:
+            return Generated(hard.draw)
         if self.task in FILE_TASKS:
             return Listed(starts.on_own_maps(_own_maps(self.settings), levels))
         return (starts.on_new_layouts if self._holds_out_layouts else starts.on_fixed_map)(KINDS[self.task], levels)
@@ -100,7 +99,7 @@ class Maze(Problem[MazeSettings]):
         return f"level {low}-{low + _DIFFICULTY_BAND - 1}"
 
     def steps_allowed(self, start: Start) -> int:
-        return HARD_STEPS_PER_LEVEL * level_of(start) if self.task == HARD else self.max_steps
+        return hard.steps_allowed(start) if self.task == HARD else self.max_steps
 
     def solve(self, start: Start) -> list[int] | None:
         """Under noise, no list of actions is sure to arrive."""
@@ -121,10 +120,9 @@ class Maze(Problem[MazeSettings]):
         episodes = f"The shortest path has {self.settings.start_level} to {self.settings.max_level} moves"
         if self.task in FILE_TASKS:
             episodes += ", unless the maze's author chose both the start and the goal"
-        elif self.task == HARD:
-            episodes += f", and you have {HARD_STEPS_PER_LEVEL} steps for each of them"
         unseen = "layouts" if self._holds_out_layouts else "pairs of a start and a goal"
-        return description.rules(self.settings, f"{episodes}. Episodes are held out by their {unseen}.")
+        episodes += f". Episodes are held out by their {unseen}."
+        return description.rules(self.settings, f"{hard.RULES} {episodes}" if self.task == HARD else episodes)
 
     def example_controller(self) -> Files:
         return {"solution.py": (files(__package__) / "example.py").read_text()}
@@ -139,10 +137,10 @@ def _for_hard_task(settings: MazeSettings) -> MazeSettings:
         raise InputError(f"the task {HARD!r} has a view and levels of its own. Run it by itself.")
     if settings.is_noisy:
         raise InputError(f"noise would make some levels of the task {HARD!r} unsolvable. Turn the noise off.")
-    for name, value in HARD_SETTINGS.items():
+    for name, value in hard.SETTINGS.items():
         if getattr(settings, name) not in (value, _default(name)):
             raise InputError(f"the task {HARD!r} sets problem.{name} to {value}. Remove yours, or choose another task.")
-    return settings.model_copy(update=HARD_SETTINGS)
+    return settings.model_copy(update=hard.SETTINGS)
 
 
 def _own_maps(settings: MazeSettings) -> list[Map]:
