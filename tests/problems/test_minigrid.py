@@ -3,7 +3,7 @@ import json
 import subprocess
 import sys
 from copy import deepcopy
-from itertools import islice
+from itertools import islice, product
 from random import Random
 
 import pytest
@@ -78,6 +78,20 @@ def test_every_registered_task_plays(task):
     for fully_obs in (True, False):
         assert_plays_as_gymnasium(task, fully_obs, range(3), 15)
         assert task in minigrid(task, fully_obs).describe_rules()
+
+
+@pytest.mark.parametrize(
+    "task", ["MiniGrid-Playground-v0", "MiniGrid-SimpleCrossingS11N5-v0", "MiniGrid-DistShift1-v0"]
+)
+def test_the_partial_view_is_the_librarys_from_every_place(task):
+    env, rng = gymnasium.make(task).unwrapped, Random(0)
+    env.reset(seed=0)
+    for thing in env.grid.grid:
+        if thing is not None and thing.type == "door":
+            thing.is_open = rng.random() < 0.5
+    for x, y, direction in product(range(env.width), range(env.height), range(4)):
+        env.agent_pos, env.agent_dir = (x, y), direction
+        assert library.partial_view(env) == env.gen_obs()["image"].tolist()
 
 
 def test_identity_is_the_content_and_never_the_seed():

@@ -2,6 +2,7 @@
 
 import os
 from importlib.metadata import version
+from itertools import pairwise
 from typing import Any
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -10,6 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 from minigrid.core import constants
 from minigrid.core.actions import Actions
+from minigrid.core.world_object import Wall
 from minigrid.envs.babyai.core import roomgrid_level, verifier
 from minigrid.minigrid_env import MiniGridEnv
 
@@ -19,6 +21,8 @@ COLORS: dict[str, int] = constants.COLOR_TO_IDX
 DOOR_STATES: dict[str, int] = constants.STATE_TO_IDX
 ACTIONS: dict[str, int] = {action.name: int(action) for action in Actions}
 
+_EMPTY, _WALL = (OBJECTS["empty"], 0, 0), Wall()
+_HEADINGS = [vector.tolist() for vector in constants.DIR_TO_VEC]
 _MOST_BABYAI_TRIPS = 8  # A mission has up to four instructions, and "put next to" takes two trips.
 
 # BabyAI prints each layout that it rejects. Redirecting stdout would silence other threads too.
@@ -33,20 +37,44 @@ def make(task: str) -> Any:
     """A bare environment that has not been reset, and whose `reset` and `step` give no observation."""
     spec = gymnasium.registry[task]
     env = load_env_creator(spec.entry_point)(**spec.kwargs)
-    # The partial view is most of the cost of a step, and is often not wanted.
+    # The library's own is most of the cost of a step.
     env.gen_obs = dict
     return env
 
 
 def partial_view(env: Any) -> list[list[list[int]]]:
-    image: list[list[list[int]]] = type(env).gen_obs(env)["image"].tolist()
+    """Equal to the image of `gen_obs()`, which copies the view up to five times over to turn it."""
+    side, grid = env.agent_view_size, env.grid
+    (x, y), (ahead_x, ahead_y) = map(int, env.agent_pos), _HEADINGS[env.agent_dir]
+    image = [[[OBJECTS["unseen"], 0, 0] for _ in range(side)] for _ in range(side)]
+    lit = [env.see_through_walls or column == side // 2 for column in range(side)]
+    for distance in range(side):
+        places = [
+            (x + distance * ahead_x - aside * ahead_y, y + distance * ahead_y + aside * ahead_x)
+            for aside in range(-(side // 2), side // 2 + 1)
+        ]
+        row = [
+            grid.grid[j * grid.width + i] if 0 <= i < grid.width and 0 <= j < grid.height else _WALL for i, j in places
+        ]
+        clear = [env.see_through_walls or thing is None or thing.see_behind() for thing in row]
+        # Sight spreads from each clear cell to its neighbours in this row and the next: rightward, then leftward.
+        lit_beyond = [False] * side
+        for column, beside in (*pairwise(range(side)), *pairwise(reversed(range(side)))):
+            if lit[column] and clear[column]:
+                lit[beside] = lit_beyond[beside] = lit_beyond[column] = True
+        if not distance:
+            row[side // 2] = env.carrying
+        for column, thing in enumerate(row):
+            if lit[column]:
+                image[column][side - 1 - distance] = list(_EMPTY if thing is None else thing.encode())
+        if not any(lit := lit_beyond):
+            break
     return image
 
 
 def cell_codes(env: Any) -> list[tuple[int, int, int]]:
     """Row after row. Equal to `grid.encode()`, which fills an array a number at a time."""
-    empty = (OBJECTS["empty"], 0, 0)
-    return [empty if thing is None else thing.encode() for thing in env.grid.grid]
+    return [_EMPTY if thing is None else thing.encode() for thing in env.grid.grid]
 
 
 def has_fixed_limit(env: Any) -> bool:
