@@ -72,7 +72,7 @@ def test_the_workspace_has_no_example_unless_the_run_hands_it_over(lab, name):
         ("if type(action) is not int or not 0 <= action < self._cells:", "if action is None:", "invalid actions"),
         ("return STEP_REWARD + SOLVE", "return -0.257 + SOLVE", "description"),
         ("return self._grid, list", "return [[77 * lit for lit in line] for line in self._grid], list", "description"),
-        ("return Board(start)", "return Board([[1] * 4] * 4)", "disjoint families"),
+        ("return Board(start)", "return Board([[1] * 4] * 4)", "distinct starts"),
         ("    def action_space", "    def solve(self, start): return [0]\n    def action_space", "solver"),
     ],
 )

@@ -14,7 +14,11 @@ def test_data_check_tells_the_formats_apart(lab, text, problem):
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [("#####\n#@$ #\n#####", "1 boxes and 0 goals"), (f"01 {RUSH_HOUR.replace('AAo', 'AAB')} 5", "levels.txt:1:")],
+    [
+        ("#####\n#@$ #\n#####", "1 boxes and 0 goals"),
+        (f"01 {RUSH_HOUR.replace('AAo', 'AAB')} 5", "levels.txt:1:"),
+        ("#####\n#...#\n#..#\n#####", "row"),
+    ],
 )
 def test_a_broken_first_level_is_explained_by_its_own_reader(lab, text, said):
     assert said in lab.cli("data", "check", lab.write("levels.txt", text), status=2).stderr

@@ -63,6 +63,7 @@ def _findings(problem: Problem[Any], overrides: Sequence[str]) -> Iterator[Findi
         checks.independent_games,
         checks.invalid_actions,
         checks.disjoint_families,
+        checks.distinct_starts,
         checks.solver,
         checks.description,
         checks.views,
@@ -175,15 +176,18 @@ class _Checks:
                 _require((identity, family) == (draw.identity, draw.family), "a start changes when it is stored")
                 _require(families.setdefault(identity, family) == family, "one identity has two families")
                 _require(homes.setdefault(family, split) == split, "a family is in both train and test")
-        # Identities that are not made from content, such as seeds, let one game pass for many.
-        looks: dict[str, int] = {}
-        for draw in islice(self._splits.listed("all"), _DRAWS):
-            with closing(problem.new_game(draw.start, 0)) as game:
-                look = json.dumps([game.text(), game.observe()], default=repr)
-            _require(
-                looks.setdefault(look, draw.identity) == draw.identity, "two starts look alike and differ in identity"
-            )
         return f"{len(homes)} families, none in both train and test"
+
+    def distinct_starts(self) -> str:
+        """Identities that are not made from content, such as seeds, let one game pass for many."""
+        looks = []
+        for draw in islice(self._splits.listed("all"), _DRAWS):
+            with closing(self._problem.new_game(draw.start, 0)) as game:
+                looks.append(json.dumps([game.text(), game.observe()], default=repr))
+        _require(len(looks) == 1 or len(set(looks)) > 1, "all starts look alike; make identities from content")
+        if alike := len(looks) - len(set(looks)):
+            raise _NotMade(f"{alike} of {len(looks)} starts look like another, which is sound only if part is hidden")
+        return f"{len(looks)} starts, no two alike"
 
     def solver(self) -> str:
         checked = 0

@@ -27,6 +27,9 @@ def read_levels(path: Path) -> Iterator[tuple[Level, str]]:
         try:
             yield _level(rows), str(number)
         except ValueError as error:
+            if number == 0 and not re.search("[@+$]", "".join(rows)):
+                number = -1  # Walls and dots alone are a maze, and its own reader explains it better.
+                break
             raise InputError(f"{path}:{line}: the level that begins here {error}") from None
     if number < 0:
         raise InputError(f"{path} has no Sokoban level. Write rows of # (wall), @ (player), $ (box) and . (goal).")

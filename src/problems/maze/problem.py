@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
-from harness import BatchedRules, Files, Generated, InputError, Listed, Problem, Source, unknown_name
+from harness import BatchedRules, Discrete, Files, Generated, InputError, Listed, Problem, Source, unknown_name
 from problems.maze import description, hard, layouts, starts
-from problems.maze.paths import Floor, Pairs, Start, level_of, shortest_path
+from problems.maze.paths import MOVES, Floor, Pairs, Start, level_of, shortest_path
 from problems.maze.reader import Map, read_maps
 from problems.maze.rules import Walk
 from problems.maze.settings import MazeSettings
@@ -112,6 +112,9 @@ class Maze(Problem[MazeSettings]):
         from problems.maze.batched import BatchedMaze
 
         return BatchedMaze(self.settings)
+
+    def action_space(self) -> Discrete:
+        return Discrete(len(MOVES))
 
     def describe_interface(self) -> str:
         return description.interface(self.settings)

@@ -5,7 +5,7 @@ from functools import cached_property
 from importlib.resources import files
 from typing import Any
 
-from harness import Extra, Files, Game, InputError, Problem, ProblemSettings, Settings, Source, unknown_name
+from harness import Discrete, Extra, Files, Game, InputError, Problem, ProblemSettings, Settings, Source, unknown_name
 from problems.minigrid import starts
 from problems.minigrid.starts import Start
 
@@ -90,6 +90,9 @@ class MiniGrid(Problem[MiniGridSettings]):
             return None
         low = steps - steps % _DIFFICULTY_BAND
         return f"{low}-{low + _DIFFICULTY_BAND - 1} steps"
+
+    def action_space(self) -> Discrete:
+        return Discrete(int(self._env.action_space.n))
 
     def describe_interface(self) -> str:
         from problems.minigrid import description
