@@ -22,3 +22,8 @@ def test_data_check_tells_the_formats_apart(lab, text, problem):
 )
 def test_a_broken_first_level_is_explained_by_its_own_reader(lab, text, said):
     assert said in lab.cli("data", "check", lab.write("levels.txt", text), status=2).stderr
+
+
+def test_every_public_data_set_is_offered(lab):
+    offered = lab.cli("data", "fetch", "nothing", status=2).stderr.partition("Choose from: ")[2]
+    assert {"arc_agi", "boxoban", "ogbench", "ogbench_scene", "rush_hour"} <= set(offered.strip(".\n").split(", "))

@@ -24,7 +24,7 @@ class RushHour(Problem[RushHourSettings]):
     """Rush Hour. Tasks: generated; easy_test, easy_valid, easy_train (the database); file; large (8x8)."""
 
     settings_class = RushHourSettings
-    data_set = official.DATA_SET
+    data_sets = (official.DATA_SET,)
     has_hard_suite = True
 
     def __init__(self, settings: RushHourSettings, task: str) -> None:
