@@ -1,6 +1,7 @@
 import json
 import signal
 from contextlib import closing, contextmanager
+from itertools import takewhile
 
 import pytest
 
@@ -15,7 +16,7 @@ env_checker = pytest.importorskip("gymnasium.utils.env_checker", reason="run `ma
 def served(lab, *overrides):
     with lab.start("serve", "--port", "0", "--json", *overrides, wrapper=["env", "--default-signal"]) as server:
         try:
-            yield json.loads("".join(iter(server.stdout.readline, "}\n")) + "}")
+            yield json.loads("".join(takewhile("}\n".__ne__, server.stdout)) + "}")
         finally:
             server.send_signal(signal.SIGINT)
     assert server.returncode == 0
@@ -26,7 +27,11 @@ def served(lab, *overrides):
 def test_the_client_passes_gymnasiums_own_check(lab, name):
     if lack := extras.missing(plugins.load("problem", name).extra):
         pytest.skip(f"{name} {lack}")
-    with served(lab, f"problem={name}") as at, closing(harness.connect(at["url"], at["token"])) as env:
+    task = lab.settings(f"problem={name}").problem.tasks[0]
+    with (
+        served(lab, f"problem={name}", f"problem.tasks=['{task}']") as at,
+        closing(harness.connect(at["url"], at["token"])) as env,
+    ):
         env_checker.check_env(env, skip_render_check=True)
         assert env.observation_space.contains(env.reset(seed=1)[0])
 
