@@ -21,7 +21,7 @@ IS_TOO_OLD_FOR_ARC = $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= 
 ARC_VENV := .venv/py312
 ARC_BIN = $$($(IS_TOO_OLD_FOR_ARC) && echo $(ARC_VENV)/bin || echo $(BIN))
 
-.PHONY: run test check lint test-all test-arc bench doctor probe install install-all install-arc bubblewrap
+.PHONY: run test check lint test-all test-arc bench doctor probe viz install install-all install-arc bubblewrap
 .NOTPARALLEL:
 
 run: install $(addprefix install-,$(RUN_EXTRAS))
@@ -52,6 +52,9 @@ bench: install
 
 doctor probe: install
 	@$(BIN)/playfield $@ $(value ARGS)
+
+viz: install
+	@$(BIN)/playfield viz '$(or $(EXP),experiments)' --port '$(or $(PORT),8030)' $(value ARGS)
 
 install: $(VENV)/.installed bubblewrap
 

@@ -5,8 +5,10 @@ from harness.authoring import check_problem, connect
 from harness.batched import BatchedRules
 from harness.datasets import DataSet
 from harness.errors import InputError, InvalidAction, ProviderError, Refusal, unknown_name
+from harness.panels import *  # noqa: F403
 from harness.problem import Extra, Files, Game, Json, Problem
 from harness.protocol import Command, Feature, Protocol
+from harness.results import *  # noqa: F403
 from harness.running.scoring import Score
 from harness.running.session import Session
 from harness.running.task import Task
@@ -16,6 +18,7 @@ from harness.spaces import Box, Discrete
 from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, Source
 from harness.terminal import progress
 from harness.textfiles import read_text
+from harness.training import *  # noqa: F403
 
 __all__ = [
     "Agent",

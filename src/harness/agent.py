@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
+from harness.problem import Extra
 from harness.settings import PluginSettings, RunSettings
 
 if TYPE_CHECKING:
+    from harness.panels import Panel
     from harness.running.session import Session
 
 S = TypeVar("S", bound=PluginSettings)
@@ -17,6 +20,10 @@ class Agent(ABC, Generic[S]):
     """Works on one task, a turn at a time. Whatever it runs for a model goes through the session."""
 
     settings_class: ClassVar[type[PluginSettings]] = PluginSettings
+    extra: ClassVar[Extra | None] = None
+    """The optional dependencies that it needs. The class must import without them."""
+    panels: ClassVar[Sequence[Panel]] = ()
+    """What the viewer adds for its runs."""
 
     def __init__(self, settings: S, session: Session) -> None:
         self.settings = settings

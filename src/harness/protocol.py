@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeAlias, TypeVar
 
 from harness.problem import Files, Json
 from harness.settings import PluginSettings, RunSettings, Settings
 
 if TYPE_CHECKING:
+    from harness.panels import Panel
     from harness.running.task import Task
 
 Command: TypeAlias = Callable[[dict[str, Json]], dict[str, Json]]
@@ -19,6 +20,9 @@ S = TypeVar("S", bound=Settings)
 
 
 class _Contributor(Generic[S]):
+    panels: ClassVar[Sequence[Panel]] = ()
+    """What the viewer adds for its runs."""
+
     def __init__(self, settings: S, task: Task) -> None:
         self.settings = settings
         self.task = task

@@ -10,6 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
+from harness.cli.report import add_arguments as add_report
+from harness.cli.viz import add_arguments as add_viz
 from harness.errors import InputError, PlayfieldError
 from harness.terminal import printable
 
@@ -47,6 +49,8 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("run", type=Path, metavar="RUN")
     verify.add_argument("--data", type=Path, help="where the run's levels are on this machine")
     verify.add_argument("--strict", action="store_true", help="fail if any check could not be made")
+    add_report(add(commands, "report", "report:report", "compare runs, with intervals"))
+    add_viz(add(commands, "viz", "viz:viz", "show a folder of runs in the browser"))
     add(commands, "list", "listing:list_plugins", "show the plugins and every setting")
     add(commands, "doctor", "checks:doctor", "check that this machine is ready")
     add(commands, "probe", "checks:probe", "prove that the sandbox confines, by trying")

@@ -60,7 +60,7 @@ class Budget:
         return self._reason is None
 
     def check_action(self) -> None:
-        if self.actions == self._limits.max_actions_per_task:
+        if self.actions >= (self._limits.max_actions_per_task or float("inf")):
             self.stop("real_action_limit", gently=True)
         self.check_open()
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from harness import plugins
+from harness import extras, plugins
 from harness.errors import Cancelled, InputError, PlayfieldError, Refusal
 from harness.problem import Problem
 from harness.running.context import Run
@@ -33,7 +33,10 @@ def check_run(settings: RunSettings) -> None:
     if settings.controller.split not in ("test", "valid"):
         raise InputError(f"controller.split={settings.controller.split} is for `playfield score`. Use test or valid.")
     plugins.load("protocol", settings.protocol.name).check(settings.protocol, settings)
-    plugins.load("agent", settings.agent.name).check(settings.agent, settings)
+    agent_class = plugins.load("agent", settings.agent.name)
+    if lack := extras.missing(agent_class.extra):
+        raise InputError(f"the agent {settings.agent.name} {lack}")
+    agent_class.check(settings.agent, settings)
     for name, options in settings.features.items():
         plugins.load("feature", name).check(options, settings)
 

@@ -27,6 +27,30 @@ class Session:
         caps = Caps(limits.agent_memory_mb, limits.agent_max_processes, limits.agent_max_file_mb)
         self._policy = Policy("agent", task.workspace, caps, api_socket)
         self.task_name = task.problem.task
+        self.run_settings, self.workspace = task.settings, task.workspace
+        self.api_socket, self.api_token = api_socket, token
+
+    @property
+    def state_folder(self) -> Path:
+        """The agent's own folder in the run's. What is kept there is found again after `playfield resume`."""
+        self._task.state_folder.mkdir(exist_ok=True)
+        return self._task.state_folder
+
+    def describe(self, **facts: Json) -> None:
+        """Add to what `run.json` says about the agent."""
+        self._task.describe_agent(facts)
+
+    def left(self) -> dict[str, float]:
+        """What remains of each limit that is set."""
+        return dict(self._task.budget.left())
+
+    def stop_reason(self) -> str | None:
+        """Why the task has ended, if it has."""
+        return self._task.budget.stop_reason()
+
+    def count_actions(self, count: int) -> None:
+        """Charge steps that a trainer played itself to `limits.max_actions_per_task`."""
+        self._task.budget.actions += count
 
     def record(self, kind: str, /, **fields: Json) -> None:
         """Append to the transcript: a message, reasoning, a tool's result, usage or a metric."""
@@ -36,9 +60,9 @@ class Session:
         """The problem's example controller. Asking for it marks the run's scores."""
         return self._task.example_controller()
 
-    def training_starts(self, count: int) -> list[Json]:
-        """Starts from `train`, drawn with replacement, for a trainer that plays them itself."""
-        return self._task.training.starts(count)
+    def training_starts(self, count: int, draw: int | None = None) -> list[Json]:
+        """Starts from `train`, with replacement. The same `draw` gives the same ones again."""
+        return self._task.training.starts(count, draw)
 
     def batched_rules(self) -> BatchedRules | None:
         """The problem's JAX form, which holds no starts of its own."""

@@ -28,6 +28,7 @@ class Task:
         folder = run.folder.path / problem.task
         self.workspace = folder / "workspace"
         self.workspace.mkdir(parents=True)
+        self.state_folder = folder / "agent"
         self._events = EventLog(folder / "events.jsonl")
         self.training = Training(problem, splits, run.settings, self._events.record)
         self._scorer = Scorer(run, problem, splits, self.training)
@@ -39,6 +40,10 @@ class Task:
     def record(self, kind: str, /, **fields: Json) -> None:
         """Append an event to `events.jsonl`."""
         self._events.record(kind, **fields)
+
+    def describe_agent(self, facts: dict[str, Json]) -> None:
+        known = self._run.folder.record["tasks"][self.problem.task].get("agent", {})
+        self._run.folder.update_task(self.problem.task, agent=known | facts)
 
     def stop(self, reason: str) -> None:
         """End the agent's work. The command that asks for this still gets its reply."""

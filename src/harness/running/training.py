@@ -30,9 +30,9 @@ class Training:
         self._record("served", episode=number, seed=seed, start=draw.start, origin=draw.origin)
         return Episode(self.problem, draw.start, self._splits.noise_seed(*labels), self._step_limit, number)
 
-    def starts(self, wanted: int) -> list[Json]:
-        """The run's next starts, drawn with replacement."""
-        first = next(self._unseeded)
+    def starts(self, wanted: int, draw: int | None = None) -> list[Json]:
+        """The run's next starts, or those of a numbered draw, with replacement."""
+        first = next(self._unseeded) if draw is None else draw
         self._record("served_starts", draw=first, count=wanted)
         return [self._splits.training_start("many", self._seed, first, number).start for number in range(wanted)]
 

@@ -5,7 +5,7 @@ import platform
 import secrets
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import count
@@ -15,6 +15,7 @@ from typing import Any
 from harness.errors import InputError
 from harness.settings import RunSettings
 from harness.store.files import write_json
+from harness.store.liveness import holding
 
 FORMAT = 1
 RUN_FILE = "run.json"
@@ -32,7 +33,8 @@ def is_seen_again(name: str, split: str, scores: Iterable[str]) -> bool:
 class RunFolder:
     def __init__(self, settings: RunSettings, **facts: Any) -> None:
         self.path = _claim(Path(settings.output_root, settings.experiment_name))
-        self._lock = threading.Lock()
+        self._lock, self._held = threading.Lock(), ExitStack()
+        self._held.enter_context(holding(self.path))
         self.record: dict[str, Any] = {
             "format": FORMAT,
             "state": "running",
@@ -58,7 +60,7 @@ class RunFolder:
         self.update_task(task, scores=self.record["tasks"][task]["scores"] | {name: {"episodes": episodes}})
 
     def end(self, state: str) -> None:
-        with self._lock:
+        with self._lock, self._held:
             self.record.update(state=state, ended=_now())
             write_json(self.path / RUN_FILE, self.record)
 

@@ -1,0 +1,3 @@
+from agents.scripted import ScriptedAgent as Alan
+
+__all__ = ["Alan"]

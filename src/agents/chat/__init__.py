@@ -1,0 +1,3 @@
+from agents.scripted import ScriptedAgent as Chat
+
+__all__ = ["Chat"]

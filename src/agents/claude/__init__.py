@@ -1,0 +1,3 @@
+from agents.scripted import ScriptedAgent as Claude
+
+__all__ = ["Claude"]

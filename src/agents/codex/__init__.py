@@ -1,0 +1,3 @@
+from agents.scripted import ScriptedAgent as Codex
+
+__all__ = ["Codex"]

@@ -1,0 +1,3 @@
+from agents.scripted import ScriptedAgent as LoopedActor
+
+__all__ = ["LoopedActor"]

@@ -1,0 +1,7 @@
+"""`playfield viz`."""
+
+from argparse import ArgumentParser
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""What a protocol or an agent adds to the viewer."""
+
+__all__ = ["Panel"]
+
+
+class Panel:
+    pass

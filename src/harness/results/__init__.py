@@ -1,0 +1,3 @@
+"""Reads run folders, and compares their scores."""
+
+__all__: list[str] = []

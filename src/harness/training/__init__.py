@@ -1,0 +1,3 @@
+"""What built-in trainers share."""
+
+__all__: list[str] = []
