@@ -1,0 +1,1 @@
+"""Goal-conditioned implicit Q-learning from recorded play, with a looped actor."""

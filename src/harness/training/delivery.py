@@ -1,0 +1,81 @@
+"""Puts a trainer's exports in the workspace, submits them through the API, and remembers both across a resume."""
+
+import shutil
+from typing import TYPE_CHECKING, Any
+
+from harness.errors import PlayfieldError
+from harness.store.files import Damaged, read_json, write_json
+from harness.training.checkpoints import fresh_folder
+from harness.training.loop import EXPORT
+
+if TYPE_CHECKING:
+    from harness.running.session import Session
+
+FORMAT = 1
+_COMMAND = "SubmitSolution"
+
+
+class Delivery:
+    def __init__(self, session: "Session") -> None:
+        self._session, self._path = session, session.state_folder / "delivery.json"
+        try:
+            self._state = read_json(self._path, FORMAT)
+        except Damaged:
+            self._state = {"format": FORMAT, "exported": None, "submitted": None, "submissions": 0}
+
+    @property
+    def exported(self) -> dict[str, int] | None:
+        """The `updates` and `steps` of the controller in the workspace."""
+        position: dict[str, int] | None = self._state["exported"]
+        return position
+
+    @property
+    def submissions(self) -> int:
+        """How far the schedule of submissions has come."""
+        return int(self._state["submissions"])
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the workspace is newer than the last submission."""
+        return bool(self._state["submitted"] != self.exported)
+
+    def check_protocol(self) -> None:
+        if _COMMAND not in self._request("GET", "/v1/task").json()["commands"]:
+            name = self._session.run_settings.protocol.name
+            raise PlayfieldError(f"a trainer submits a controller, which {name} does not take. Use policy_search.")
+
+    def install(self, updates: int, steps: int) -> None:
+        """The export becomes the workspace, so that nothing else is ever submitted with it."""
+        folder, workspace = self._session.state_folder, self._session.workspace
+        self._remember(exported=None)  # For a moment there is no workspace.
+        old = fresh_folder(folder / ".old")
+        if workspace.exists():
+            workspace.rename(old)
+        (folder / EXPORT).rename(workspace)
+        self._remember(exported={"updates": updates, "steps": steps})
+        shutil.rmtree(old)
+
+    def submit(self, due: int) -> dict[str, Any] | None:
+        """The protocol's feedback; or None if this export was submitted before, or the task has ended."""
+        feedback = None
+        if self.is_behind:
+            reply = self._request("POST", f"/v1/commands/{_COMMAND}")
+            if reply.status_code != 200:
+                if self._session.stop_reason():
+                    return None
+                raise PlayfieldError(f"the trained controller was refused: {reply.json()['error']}")
+            feedback = reply.json()
+        self._remember(submitted=self.exported, submissions=due)
+        return feedback
+
+    def _remember(self, **changes: Any) -> None:
+        self._state |= changes
+        write_json(self._path, self._state)
+
+    def _request(self, method: str, path: str) -> Any:
+        import httpx
+
+        transport = httpx.HTTPTransport(uds=str(self._session.api_socket), verify=False)  # No TLS: load no roots.
+        headers = {"Authorization": f"Bearer {self._session.api_token}"}
+        with httpx.Client(transport=transport, headers=headers, timeout=None, trust_env=False) as client:
+            return client.request(method, f"http://localhost{path}")
