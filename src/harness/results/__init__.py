@@ -1,3 +1,8 @@
 """Reads run folders, and compares their scores."""
 
-__all__: list[str] = []
+from harness.results.catalogue import Results
+from harness.results.plain import Unreadable
+from harness.results.run import StoredRun
+from harness.results.task import StoredTask
+
+__all__ = ["Results", "StoredRun", "StoredTask", "Unreadable"]

@@ -1,0 +1,51 @@
+"""Makes the problem that a stored run names. The run picks among installed plugins, and can do no more."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness import extras, plugins
+from harness.errors import InputError
+from harness.problem import Problem
+from harness.results.plain import Unreadable, whole
+
+_playing = threading.RLock()
+
+
+@contextmanager
+def playing(what: str) -> Iterator[None]:
+    """Problems expect one thread, and well-formed starts. Whatever a forged one makes them raise is a refusal."""
+    with _playing:
+        try:
+            yield
+        except Unreadable:
+            raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, InputError) else repr(error)
+            raise Unreadable(f"{what}: {whole(cause)[:500]}") from error
+
+
+@dataclass(frozen=True)
+class Rules:
+    data: Path | None
+    """Replaces the run's own `problem.data`, which is never used: some problems' data is code."""
+    trust: bool
+
+    def problem(self, config: dict[str, Any], task: str, record: dict[str, Any]) -> Problem[Any]:
+        from harness.config import validate  # Hydra is slow to import.
+
+        with playing("the game cannot be rebuilt"):
+            problem_class = plugins.load("problem", config["name"])
+            if lack := extras.missing(problem_class.extra):
+                raise InputError(f"the problem {config['name']} {lack}")
+            stored = config | {"data": self.data and str(self.data)}
+            settings = validate(problem_class.settings_class, stored, "problem")
+            if not self.trust and hasattr(problem_class, "check_stored"):
+                problem_class.check_stored(settings)
+            problem: Problem[Any] = problem_class(settings, task)
+            if (version := record.get("rules_version", problem.rules_version)) != problem.rules_version:
+                raise InputError(f"it was played under rules version {version}, and these are {problem.rules_version}.")
+            return problem
