@@ -32,6 +32,8 @@ limits:
   max_consecutive_no_tool_turns: 15
   max_tool_calls: null
   max_seconds_per_task: null
+  max_tokens: null
+  max_cost_usd: null
   max_actions_per_task: null
   max_actions_per_episode: null
   experiment_deadline_unix: null

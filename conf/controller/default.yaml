@@ -11,4 +11,6 @@ max_size_mb: 256
 batch_size: 64
 workers: null
 n_videos: 2
+options: {}
+gpu: false
 exit_task_enabled: true

@@ -21,7 +21,14 @@ class SandboxError(PlayfieldError):
 
 
 class ProviderError(PlayfieldError):
-    """An agent's turn failed for a reason outside the agent, such as its model's API."""
+    """An agent's turn failed for a reason outside the agent, such as its model's API.
+
+    With a `stop_reason`, trying again is of no use, and the task stays incomplete at once.
+    """
+
+    def __init__(self, message: str, stop_reason: str | None = None) -> None:
+        super().__init__(message)
+        self.stop_reason = stop_reason
 
 
 class Refusal(PlayfieldError):

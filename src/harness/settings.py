@@ -1,7 +1,7 @@
 """Typed settings. Hydra composes the values; nothing starts until they have passed through here."""
 
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
@@ -58,6 +58,9 @@ class PluginSettings(Settings):
     name: str
     """The registered name of the plugin."""
 
+    changeable_on_resume: ClassVar[tuple[str, ...]] = ()
+    """Settings that describe the machine and not the experiment, so that `playfield resume` may be given others."""
+
 
 class ProblemSettings(PluginSettings):
     tasks: Annotated[list[FolderName], BeforeValidator(_as_list)] = []
@@ -83,6 +86,10 @@ class Limits(Settings):
     """Tool calls in one task."""
     max_seconds_per_task: Seconds | None = None
     """The agent's wall time, submissions included and the final score excluded."""
+    max_tokens: PositiveInt | None = None
+    """A model's tokens in one task: input, cached or not, and output."""
+    max_cost_usd: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """What those tokens cost at `agent.price`."""
     max_actions_per_task: PositiveInt | None = None
     """Actions spent exploring."""
     max_actions_per_episode: PositiveInt | None = None
@@ -121,9 +128,13 @@ class ControllerSettings(Settings):
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 64
     """Episodes that `act_batch` plays together."""
     workers: Annotated[int, Field(ge=1, le=256)] | None = None
-    """Sandboxes that play at once; null for one more than there are cores, up to four."""
+    """Sandboxes that play at once; null for one more than there are cores, up to four, or for one on a GPU."""
     n_videos: NonNegativeInt = 2
     """How many of the final's first episodes are saved as GIFs."""
+    options: dict[str, bool | int | float | str | None] = {}
+    """Values for the controller, which reads them as JSON in `$PLAYFIELD_OPTIONS`: +controller.options.cap=4."""
+    gpu: bool = False
+    """Give the controller the machine's NVIDIA GPUs."""
     exit_task_enabled: bool = True
     """Whether the agent may end its task early."""
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import islice
@@ -46,15 +46,27 @@ class Playing:
     def __init__(self, rules: Rules, settings: ControllerSettings, backend: Backend, snapshot: Snapshot) -> None:
         self._rules, self._settings = rules, settings
         caps = Caps(settings.memory_mb, settings.max_processes, file_mb=settings.memory_mb)
-        workers = settings.workers or default_workers()
-        self._stations = [Station(backend, snapshot, caps, settings.seconds_to_load) for _ in range(workers)]
+        workers = settings.workers or (1 if settings.gpu else default_workers())
+        self._stations = [
+            Station(backend, snapshot, caps, settings.seconds_to_load, gpu=settings.gpu, options=settings.options)
+            for _ in range(workers)
+        ]
+        self._played: dict[int, Row] = {}
         self._cannot_load: Ending | None = None
         self._waiting: dict[int, tuple[Draw, Row]] = {}
         self._delivered = 0
         self.method = "act"
         self.cpu_seconds = 0.0
 
-    def play(self, draws: Iterator[Draw], deliver: Callable[[Draw, Row], None], cancel: threading.Event) -> None:
+    def play(
+        self,
+        draws: Iterator[Draw],
+        deliver: Callable[[Draw, Row], None],
+        cancel: threading.Event,
+        played: Sequence[Row] = (),
+    ) -> None:
+        """`played` has the first rows, from a scoring that was interrupted. They stand, and are delivered again."""
+        self._played = dict(enumerate(played))
         with ExitStack() as cleanup:
             for station in self._stations:
                 cleanup.callback(station.close)
@@ -89,10 +101,14 @@ class Playing:
             return self._play(station, job)
 
         for job in jobs:
-            for unfinished in (yield from _retrying(station, play, job)):
-                yield from _retrying(station, play, [unfinished])
+            if job[-1][0] in self._played:
+                self._waiting |= {index: (draw, {}) for index, draw in job}
+            else:  # A batch that was cut short is played whole, so that its other episodes get the same company.
+                for unfinished in (yield from _retrying(station, play, job)):
+                    yield from _retrying(station, play, [unfinished])
             while self._delivered in self._waiting:
-                deliver(*self._waiting.pop(self._delivered))
+                draw, row = self._waiting.pop(self._delivered)
+                deliver(draw, self._played.pop(self._delivered, row))
                 self._delivered += 1
             while len(self._waiting) > _MOST_ROWS_WAITING:
                 yield {}

@@ -1,8 +1,10 @@
 """The harness's side of a sandboxed worker. Nothing that the worker sends is trusted."""
 
+import json
 import os
 import signal
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from select import POLLIN, POLLOUT, poll
@@ -16,7 +18,7 @@ from harness.problem import Json
 from harness.sandbox._inside.worker import CRASH, LARGEST_ANSWER, NOT_PLAIN, OUT_OF_MEMORY, RESULT
 from harness.sandbox.output import CappedOutput
 from harness.sandbox.policy import Backend, Caps, Policy
-from harness.sandbox.sandbox import Report, Sandbox
+from harness.sandbox.sandbox import OPTIONS_VARIABLE, Report, Sandbox
 from harness.store.snapshot import Snapshot
 
 OUTPUT_LIMIT = 4 << 10
@@ -52,8 +54,19 @@ class Ending:
 class Station:
     """A sandbox that is kept warm for one controller, and forks a fresh worker on demand."""
 
-    def __init__(self, backend: Backend, snapshot: Snapshot, caps: Caps, seconds_to_load: float) -> None:
-        self._backend, self._policy = backend, Policy("controller", snapshot.folder, caps)
+    def __init__(
+        self,
+        backend: Backend,
+        snapshot: Snapshot,
+        caps: Caps,
+        seconds_to_load: float,
+        *,
+        gpu: bool = False,
+        options: Mapping[str, Json] | None = None,
+    ) -> None:
+        environment = {OPTIONS_VARIABLE: json.dumps(options or {})}
+        self._backend = backend
+        self._policy = Policy("controller", snapshot.folder, caps, gpu=gpu, environment=environment)
         self._snapshot, self._seconds_to_load = snapshot, seconds_to_load
         self._libraries = snapshot.libraries
         self._sandbox: Sandbox | None = None

@@ -8,15 +8,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness.errors import SandboxError
-from harness.sandbox import seccomp
+from harness.sandbox import gpu, seccomp
 from harness.sandbox.mounts import View
-from harness.sandbox.ownership import hand_over, spare_user_id
+from harness.sandbox.ownership import hand_over, owner_to_restore, spare_user_id
 from harness.sandbox.policy import INSIDE_PACKAGE, Backend, Launch, Policy
 from harness.sandbox.refusals import INSTALL_BUBBLEWRAP, explain_refusal
 
 _FOLDERS = {"agent": "/workspace", "controller": "/controller"}
 _KEEPER_PATH = "/run/playfield"
 _API_SOCKET = f"{_KEEPER_PATH}/api.sock"
+_RELAY_SOCKET, _LOGIN, _HOME = (f"{_KEEPER_PATH}/{name}" for name in ("model.sock", "login", "home"))
 _TEMPORARY = ("/tmp", "/dev/shm")
 
 
@@ -45,8 +46,9 @@ class Bubblewrap(Backend):
 
         is_agent, user = policy.role == "agent", spare_user_id()
         if user is not None and is_agent:
-            cleanup.callback(hand_over, policy.folder, os.geteuid(), os.getegid())
-            hand_over(policy.folder, user, user)
+            for own in filter(None, (policy.folder, policy.home, policy.login)):
+                cleanup.callback(hand_over, own, *owner_to_restore(own))
+                hand_over(own, user, user)
 
         # No --die-with-parent: it fires when the spawning thread ends. The keeper watches its socket.
         command = [self._program, "--as-pid-1", "--new-session", "--hostname", "sandbox", "--chdir", "/"]
@@ -62,6 +64,10 @@ class Bubblewrap(Backend):
         command += self._view_arguments(shields)
         command += ["--bind" if is_agent else "--ro-bind", str(policy.folder), _FOLDERS[policy.role]]
         command += ["--ro-bind", str(policy.api_socket), _API_SOCKET] if policy.api_socket else []
+        command += ["--ro-bind", str(policy.relay.socket), _RELAY_SOCKET] if policy.relay else []
+        command += ["--bind", str(policy.home), _HOME] if policy.home else []
+        command += ["--bind", str(policy.login), _LOGIN] if policy.login else []
+        command += gpu.mounts() if policy.gpu else []
         command += ["--remount-ro", "/dev", "--remount-ro", "/", "--"]
         if user is not None:
             command += ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
@@ -75,6 +81,9 @@ class Bubblewrap(Backend):
             _FOLDERS[policy.role],
             temporary,
             _API_SOCKET if policy.api_socket else None,
+            _HOME if policy.home else None,
+            _LOGIN if policy.login else None,
+            _RELAY_SOCKET if policy.relay else None,
         )
 
     def _shields(self) -> set[Path]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from harness import plugins
 from harness.errors import InputError, SandboxError
 from harness.paths import cache_folder, config_folder, scratch_folder
+from harness.sandbox import gpu
 from harness.sandbox.bubblewrap import Bubblewrap
 from harness.sandbox.mounts import plan_view
 from harness.sandbox.policy import Backend, Caps, Policy
@@ -42,13 +43,19 @@ def try_out(backend: Backend) -> None:
             sandbox.await_ready()
 
 
-def backend_for(settings: RunSettings) -> Backend:
+def backend_for(settings: RunSettings, programs: Collection[Path] = ()) -> Backend:
+    """`programs` are more paths to read, for the sandbox of an agent that is installed there."""
+    if settings.controller.gpu and not gpu.devices():
+        raise InputError("controller.gpu=true needs an NVIDIA GPU, and this machine shows none. Set it to false.")
     if not settings.sandbox:
         return Unconfined()
     secrets = secret_paths(settings)
     read_only = [Path(path) for path in settings.sandbox_read_only]
     for path in read_only:
-        _check_shareable(path, secrets)
+        _check_shareable("sandbox_read_only", path, secrets)
+    for path in programs:
+        _check_shareable("agent.program", path, secrets)
+    read_only += programs
     # Only what exists can be covered up, and these may be made while a sandbox is running.
     for folder in (config_folder(), cache_folder(), Path(settings.output_root)):
         if any(folder.resolve().is_relative_to(path.resolve()) for path in read_only):
@@ -62,12 +69,12 @@ def backend_for(settings: RunSettings) -> Backend:
     return backend
 
 
-def _check_shareable(path: Path, secrets: list[Path]) -> None:
+def _check_shareable(key: str, path: Path, secrets: list[Path]) -> None:
     if not path.exists():
-        raise InputError(f"sandbox_read_only: {path} does not exist. Check the path.")
+        raise InputError(f"{key}: {path} does not exist. Check the path.")
     if any(Path(folder).is_relative_to(path) for folder in _SPECIAL_FOLDERS):
-        raise InputError(f"sandbox_read_only: {path} would cover the sandbox's own folders. Name a folder inside it.")
+        raise InputError(f"{key}: {path} would cover the sandbox's own folders. Name a folder inside it.")
     if any(path.resolve().is_relative_to(secret.resolve()) for secret in secrets):
         raise InputError(
-            f"sandbox_read_only: {path} holds levels, run records or the key. Copy what you need elsewhere."
+            f"{key}: {path} holds levels, run records or the key. Copy what you need elsewhere."
         )

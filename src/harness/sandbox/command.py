@@ -3,7 +3,7 @@
 import os
 import select
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from harness.sandbox.output import CappedOutput
@@ -24,6 +24,90 @@ class Completed:
     """`memory` or `stop`, if it did not end by itself."""
 
 
+class Program:
+    """A program that is running. `on_stdout` takes standard output as it comes; only standard error is then kept."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        policy: Policy,
+        argv: Sequence[str],
+        *,
+        stdin: bytes | None,
+        environment: Mapping[str, str] | None = None,
+        on_stdout: Callable[[bytes], None] | None = None,
+    ) -> None:
+        """Without `stdin`, its input stays open for `send`."""
+        self._output = CappedOutput(OUTPUT_LIMIT, keep_end=True)
+        self._sinks: dict[int, Callable[[bytes], None]] = {}
+        self._unsent, self._stopped = b"", False
+        with ExitStack() as cleanup, ExitStack() as theirs:
+            self._sandbox = sandbox = cleanup.enter_context(Sandbox(backend, policy))
+            sandbox.await_ready()
+            if stdin is None:
+                source, self._input = os.pipe()
+                cleanup.callback(os.close, self._input)
+                os.set_blocking(self._input, False)
+            else:
+                source = os.memfd_create("stdin")
+                with open(source, "wb", closefd=False) as file:
+                    file.write(stdin)
+                    file.seek(0)
+            theirs.callback(os.close, source)
+            ends = []
+            for sink in (on_stdout, self._output.add) if on_stdout else (self._output.add,):
+                reading, writing = os.pipe()
+                os.fchmod(writing, 0o622)  # Lets a sandbox that runs as another user open /dev/stdout.
+                cleanup.callback(os.close, reading)
+                theirs.callback(os.close, writing)
+                self._sinks[reading] = sink
+                ends.append(writing)
+            search_path = os.pathsep.join(filter(None, [sandbox.launch.folder, sandbox.environment.get("PYTHONPATH")]))
+            variables = {"PYTHONPATH": search_path, **(environment or {})}
+            sandbox.order([source, ends[0], ends[-1]], do="start", argv=argv, environment=variables)
+            self._cleanup = cleanup.pop_all()
+
+    def send(self, data: bytes) -> None:
+        """It is written during `follow`."""
+        self._unsent += data
+
+    def follow(self, should_stop: Callable[[], bool], until: Callable[[], bool] = lambda: False) -> Completed | None:
+        """Pass output on until the program has ended, with all that it started; or, if sooner, `until` holds."""
+        control = self._sandbox.control.fileno()
+        while not until():
+            poller = select.poll()
+            for descriptor in (*self._sinks, control):
+                poller.register(descriptor, select.POLLIN)
+            if self._unsent:
+                poller.register(self._input, select.POLLOUT)
+            ready = {descriptor for descriptor, _ in poller.poll(_POLL_MILLISECONDS)}
+            if ready == {control}:
+                report = self._sandbox.await_report()
+                ended_by = report.verdict or ("stop" if self._stopped else None)
+                return Completed(report.status, self._output.text(), ended_by)
+            self._exchange(ready)
+            if not self._stopped and should_stop():
+                self._stopped = True
+                self._sandbox.order(do="finish")
+        return None
+
+    def _exchange(self, ready: set[int]) -> None:
+        if self._unsent and self._input in ready:
+            try:
+                self._unsent = self._unsent[os.write(self._input, self._unsent) :]
+            except BrokenPipeError:
+                self._unsent = b""
+        for descriptor in self._sinks.keys() & ready:
+            if data := os.read(descriptor, 1 << 16):
+                self._sinks[descriptor](data)
+            else:
+                del self._sinks[descriptor]
+
+    def close(self) -> None:
+        """Return once nothing in its sandbox is running."""
+        self._cleanup.close()
+
+
 def run_command(
     backend: Backend,
     policy: Policy,
@@ -34,47 +118,7 @@ def run_command(
     on_stdout: Callable[[bytes], None] | None = None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Completed:
-    """Return when the program has ended, and with it everything that it started.
-
-    `on_stdout` takes standard output as it comes; only standard error is then kept.
-    """
-    output = CappedOutput(OUTPUT_LIMIT, keep_end=True)
-    with Sandbox(backend, policy) as sandbox, ExitStack() as pipes:
-        sandbox.await_ready()
-        source = pipes.enter_context(open(os.memfd_create("stdin"), "w+b"))
-        source.write(stdin)
-        source.seek(0)
-        sinks: dict[int, Callable[[bytes], None]] = {}
-        ends = []
-        for sink in (on_stdout, output.add) if on_stdout else (output.add,):
-            reading, writing = os.pipe()
-            os.fchmod(writing, 0o622)  # Lets a sandbox that runs as another user open /dev/stdout.
-            pipes.callback(os.close, reading)
-            sinks[reading] = sink
-            ends.append(writing)
-        search_path = os.pathsep.join(filter(None, [sandbox.launch.folder, sandbox.environment.get("PYTHONPATH")]))
-        variables = {"PYTHONPATH": search_path, **(environment or {})}
-        sandbox.order([source.fileno(), ends[0], ends[-1]], do="start", argv=argv, environment=variables)
-        for writing in ends:
-            os.close(writing)
-        stopped = _pump(sandbox, sinks, should_stop)
-        report = sandbox.await_report()
-    return Completed(report.status, output.text(), report.verdict or ("stop" if stopped else None))
-
-
-def _pump(sandbox: Sandbox, sinks: dict[int, Callable[[bytes], None]], should_stop: Callable[[], bool]) -> bool:
-    """Pass output on until the keeper has a report. Return whether the program had to be stopped."""
-    poller = select.poll()
-    for descriptor in (*sinks, sandbox.control.fileno()):
-        poller.register(descriptor, select.POLLIN)
-    stopped = False
-    while (ready := [descriptor for descriptor, _ in poller.poll(_POLL_MILLISECONDS)]) != [sandbox.control.fileno()]:
-        for descriptor in sinks.keys() & ready:
-            if data := os.read(descriptor, 1 << 16):
-                sinks[descriptor](data)
-            else:
-                poller.unregister(descriptor)
-        if not stopped and should_stop():
-            stopped = True
-            sandbox.order(do="finish")
-    return stopped
+    with closing(Program(backend, policy, argv, stdin=stdin, environment=environment, on_stdout=on_stdout)) as program:
+        completed = program.follow(should_stop)
+    assert completed is not None
+    return completed

@@ -1,9 +1,9 @@
 """What a sandbox is asked for, whichever back end provides it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -18,12 +18,27 @@ class Caps:
 
 
 @dataclass(frozen=True)
+class Relay:
+    """A loopback port in the sandbox that leads to a socket outside it."""
+
+    port: int
+    socket: Path
+
+
+@dataclass(frozen=True)
 class Policy:
     role: Literal["agent", "controller"]
     """An agent may write to its folder, and has a loopback interface. A controller has neither."""
     folder: Path
     caps: Caps
     api_socket: Path | None = None
+    home: Path | None = None
+    """A writable folder that lasts, in place of the temporary one."""
+    login: Path | None = None
+    """One writable file, which `$PLAYFIELD_LOGIN` names."""
+    relay: Relay | None = None
+    gpu: bool = False
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,9 @@ class Launch:
     temporary: Sequence[str]
     """All the temporary folders; the first is `TMPDIR`."""
     api_socket: str | None
+    home: str | None = None
+    login: str | None = None
+    relay_socket: str | None = None
 
 
 class Backend(ABC):

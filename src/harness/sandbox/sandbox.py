@@ -13,10 +13,12 @@ from typing import Any, Literal, Self
 import msgspec
 
 from harness.errors import SandboxError
+from harness.sandbox import gpu
 from harness.sandbox.mounts import library_folders
 from harness.sandbox.policy import Backend, Launch, Policy
 
 SOCKET_VARIABLE, TOKEN_VARIABLE = "PLAYFIELD_SOCKET", "PLAYFIELD_TOKEN"
+LOGIN_VARIABLE, OPTIONS_VARIABLE = "PLAYFIELD_LOGIN", "PLAYFIELD_OPTIONS"
 
 _START_KEEPER = (
     "import sys; sys.path.insert(0, sys.argv.pop()); from _inside.keeper import main; del sys.path[0]; main()"
@@ -66,6 +68,7 @@ class Sandbox:
             file_bytes=policy.caps.file_mb << 20,
             processes=policy.caps.processes,
             warm=warm,
+            relay=policy.relay and [policy.relay.port, launch.relay_socket],
         )
 
     def __enter__(self) -> Self:
@@ -130,10 +133,10 @@ class Sandbox:
 
 
 def _environment(policy: Policy, launch: Launch) -> dict[str, str]:
-    """Built from nothing: no variable of the launcher's is passed on."""
+    """Built from nothing: no variable of the launcher's is passed on, but for the choice of GPUs."""
     environment = {
         "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
-        "HOME": launch.temporary[0],
+        "HOME": launch.home or launch.temporary[0],
         "TMPDIR": launch.temporary[0],
         "USER": "player",
         "LANG": "C.UTF-8",
@@ -149,4 +152,8 @@ def _environment(policy: Policy, launch: Launch) -> dict[str, str]:
         environment |= dict.fromkeys(_ONE_THREAD, "1")
     if launch.api_socket:
         environment[SOCKET_VARIABLE] = launch.api_socket
-    return environment
+    if launch.home:
+        environment["XDG_CACHE_HOME"] = f"{launch.temporary[0]}/.cache"  # Keeps caches out of the run folder.
+    if launch.login:
+        environment[LOGIN_VARIABLE] = launch.login
+    return environment | (gpu.environment() if policy.gpu else {}) | dict(policy.environment)

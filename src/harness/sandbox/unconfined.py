@@ -24,4 +24,6 @@ class Unconfined(Backend):
             folder=str(folder),
             temporary=[str(scratch / "tmp")],
             api_socket=str(policy.api_socket) if policy.api_socket else None,
+            home=str(policy.home) if policy.home else None,
+            login=str(policy.login) if policy.login else None,
         )

@@ -65,6 +65,11 @@ class Keeper:
         self._control.send(msgspec.json.encode(message))
 
     def _run(self, job: dict[str, Any], descriptors: list[int]) -> dict[str, Any]:
+        relay = None
+        if self._setup["relay"]:
+            from .relay import Relay  # Controllers have none, and must not pay for the import.
+
+            relay = Relay(*self._setup["relay"])
         if (pid := os.fork()) == 0:
             try:
                 self._become(job, descriptors)
@@ -72,6 +77,8 @@ class Keeper:
                 os._exit(1)
         for descriptor in descriptors:
             os.close(descriptor)
+        if relay:
+            relay.start()
         watchdog = Watchdog(pid, self._setup["memory_bytes"], job.get("seconds"), self._folders)
         next_tick = time.monotonic() + _TICK_SECONDS
         while not watchdog.job_is_over:
