@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib import metadata
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
@@ -23,6 +23,8 @@ class OGBenchSettings(ProblemSettings):
     """The length of an episode; null for the benchmark's own, from 500 to 1,000."""
     play_episodes: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """Episodes of play data for a trainer; null for all of a file's, or 100 where they must be collected."""
+    play_source: Literal["auto", "file", "collected"] = "auto"
+    """`file` is `problem.data` or the fetched data set. `auto` collects only where there is neither."""
 
 
 class OGBench(Problem[OGBenchSettings]):
@@ -41,13 +43,17 @@ class OGBench(Problem[OGBenchSettings]):
     @classmethod
     def resolve(cls, settings: OGBenchSettings) -> OGBenchSettings:
         names = settings.tasks or [DEFAULT_TASK]
+        is_collected = settings.play_source == "collected"
+        if is_collected and settings.data is not None:
+            raise InputError("problem.play_source=collected would ignore problem.data. Set it to file.")
         for name in names:
             if name not in TASKS:
                 raise InputError(unknown_name("task", name, TASKS))
             if settings.data is not None:
                 play_files.check_shapes(play_files.locate(Path(settings.data), TASKS[name]), TASKS[name])
         data, fetched = settings.data, play_files.DATA_SETS[names[0]].folder
-        if data is None and len(names) == 1 and fetched.is_dir():  # Several tasks have no one folder to record.
+        # Several tasks have no one folder to record.
+        if data is None and not is_collected and len(names) == 1 and fetched.is_dir():
             data = str(fetched)
         return settings.model_copy(update={"tasks": names, "data": data})
 
@@ -90,10 +96,15 @@ class OGBench(Problem[OGBenchSettings]):
         """From `problem.data`, or else the fetched data set, or else the package's oracles."""
         task, episodes = self._task, self.settings.play_episodes
         fetched = play_files.DATA_SETS[task.name].folder
-        if self.settings.data is not None or fetched.is_dir():
+        if self.settings.play_source != "collected" and (self.settings.data is not None or fetched.is_dir()):
             path = play_files.locate(Path(self.settings.data or fetched), task)
             play = play_files.read(path, task)
             return play if episodes is None else play_files.first_episodes(play, episodes, path)
+        if self.settings.play_source == "file":
+            raise InputError(
+                f"there is no play data for {task.name}. Run `playfield data fetch ogbench_{task.name}`, "
+                "or set problem.data."
+            )
 
         from problems.ogbench import collection
 
