@@ -1,2 +1,3 @@
 name: boxoban
 max_steps: 120
+published_order: false

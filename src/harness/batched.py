@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 
@@ -14,6 +15,14 @@ class BatchedRules(ABC):
     """
 
     n_actions: int
+    actions_per_cell: int = 0
+    """Set it if each action names a cell of the frame, as `actions_per_cell * (columns * row + column) + k`."""
+    planes: ModuleType | None = None
+    """A module whose `planes(frame)` gives a network's input: a JAX array of rows, columns and planes.
+
+    Its source is copied into exported controllers, so it may import only libraries. Without it, each code that
+    frames hold gets a plane.
+    """
 
     @abstractmethod
     def stack(self, starts: Sequence[Any]) -> Any:
@@ -30,3 +39,7 @@ class BatchedRules(ABC):
     @abstractmethod
     def legal(self, state: Any) -> Any:
         """A mask of `available_actions`."""
+
+    def potential(self, state: Any) -> Any:
+        """How promising a state is, in units of reward. A trainer may shape its rewards with it."""
+        return 0.0

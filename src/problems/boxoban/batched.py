@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from harness import BatchedRules
-from problems.boxoban import rules
+from problems.boxoban import planes, rules
 from problems.boxoban.large import Start, level_of
 from problems.boxoban.rules import BOX, BOX_ON_GOAL, FLOOR, GOAL, PLAYER, PLAYER_ON_GOAL, WALL
 
@@ -23,6 +23,7 @@ class State(NamedTuple):
 
 class BatchedSokoban(BatchedRules):
     n_actions = len(rules.MOVES)
+    planes = planes
 
     def stack(self, starts: Sequence[Start]) -> State:
         """Levels of several sizes are padded with wall, below and to the right, to the largest."""

@@ -8,35 +8,48 @@ from problems.boxoban.rules import Level
 from problems.boxoban.symmetry import family
 
 SIDE, BOXES = 10, 4
+SMALL_SIDE, SMALL_BOXES = 7, (1, 2, 3)
 LONGEST_SOLUTION = 100
 """Every level has a solution of at most this many steps."""
 
-_GRID = Grid(SIDE)
-_FLOOR_CELLS = range(26, 40)
+_GRID, _SMALL_GRID = Grid(SIDE), Grid(SMALL_SIDE)
+_FLOOR_CELLS, _SMALL_FLOOR_CELLS = range(26, 40), range(14, 22)
 _REVERSE_PLAYS = 4
 _LEAST_DISTANCE = 9
 
 
 def generate(rng: Random, wanted: Callable[[bytes], bool]) -> Level | None:
-    floor = _GRID.carve(rng, pick(rng, _FLOOR_CELLS))
-    spots = _GRID.goal_spots(floor)
-    if len(spots) < BOXES:
-        return None
-    goals = take(rng, spots, BOXES)
-    if not wanted(family(_GRID.level(floor, goals))):
-        return None
-    distance, boxes, player = max(_play_backwards(rng, floor, goals) for _ in range(_REVERSE_PLAYS))
-    return _GRID.level(floor, goals, boxes, player) if distance >= _LEAST_DISTANCE else None
+    return _level(rng, wanted, _GRID, _FLOOR_CELLS, BOXES, _LEAST_DISTANCE)
 
 
-def _play_backwards(rng: Random, floor: int, goals: list[int]) -> tuple[int, list[int], int]:
+def generate_small(rng: Random, wanted: Callable[[bytes], bool]) -> Level | None:
+    """Levels with few boxes, which are a curriculum: chance solves some of those with one."""
+    boxes = pick(rng, SMALL_BOXES)
+    return _level(rng, wanted, _SMALL_GRID, _SMALL_FLOOR_CELLS, boxes, boxes + 1)
+
+
+def _level(
+    rng: Random, wanted: Callable[[bytes], bool], grid: Grid, floor_cells: range, n_boxes: int, least_distance: int
+) -> Level | None:
+    floor = grid.carve(rng, pick(rng, floor_cells))
+    spots = grid.goal_spots(floor)
+    if len(spots) < n_boxes:
+        return None
+    goals = take(rng, spots, n_boxes)
+    if not wanted(family(grid.level(floor, goals))):
+        return None
+    distance, boxes, player = max(_play_backwards(rng, grid, floor, goals) for _ in range(_REVERSE_PLAYS))
+    return grid.level(floor, goals, boxes, player) if distance >= least_distance else None
+
+
+def _play_backwards(rng: Random, grid: Grid, floor: int, goals: list[int]) -> tuple[int, list[int], int]:
     """Pull boxes at random. Return how far from the goals they got at best, with that position."""
-    boxes, on_goals, apart = list(goals), sum(1 << goal for goal in goals), _GRID.apart
+    boxes, on_goals, apart = list(goals), sum(1 << goal for goal in goals), grid.apart
     free = floor & ~on_goals
     player = pick(rng, cells_of(free))
     steps, best = 0, (0, boxes, player)
     while True:
-        rings, reached = _GRID.rings(player, free)
+        rings, reached = grid.rings(player, free)
         if steps + len(rings) >= LONGEST_SOLUTION:
             return best
         if free & on_goals == on_goals and (standing := reached & ~on_goals):
@@ -47,7 +60,7 @@ def _play_backwards(rng: Random, floor: int, goals: list[int]) -> tuple[int, lis
         pulls = [
             (number, d)
             for number, box in enumerate(boxes)
-            for d in _GRID.directions
+            for d in grid.directions
             if reached >> box + d & 1 and free >> box + 2 * d & 1
             # Boxes that still stand on a goal come first, then pulls that lead away.
             for _ in range(

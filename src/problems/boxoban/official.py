@@ -32,7 +32,7 @@ def _level_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*.txt") if not path.name.startswith("."))
 
 
-def official_splits(root: Path, task: str) -> OfficialSplits:
+def official_splits(root: Path, task: str, in_order: bool = False) -> OfficialSplits:
     files = [_level_files(root / folder) if folder else [] for folder in TASKS[task]]
     for folder, found in zip(TASKS[task], files, strict=True):
         if folder and not found:
@@ -41,7 +41,7 @@ def official_splits(root: Path, task: str) -> OfficialSplits:
                 "Set problem.data to the folder that holds unfiltered/, medium/ and hard/, or to one level file."
             )
     train, valid, test = files
-    return OfficialSplits(train, valid, test)
+    return OfficialSplits(train, valid, test, in_order)
 
 
 def _unpack(archive: Path, target: Path) -> None:

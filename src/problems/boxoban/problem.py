@@ -20,23 +20,25 @@ from harness import (
     unknown_name,
 )
 from problems.boxoban import official, rules, solver, symmetry
-from problems.boxoban.generator import generate
+from problems.boxoban.generator import generate, generate_small
 from problems.boxoban.large import LONGEST_WITNESS, Start, generate_large, level_of
 from problems.boxoban.reader import read_levels
 from problems.boxoban.rules import Level, Sokoban
 
-GENERATED, LARGE, FILE = "generated", "large", "file"
-_GENERATORS = {GENERATED: Generated(generate), LARGE: Generated(generate_large)}
+GENERATED, SMALL, LARGE, FILE = "generated", "small", "large", "file"
+_GENERATORS = {GENERATED: Generated(generate), SMALL: Generated(generate_small), LARGE: Generated(generate_large)}
 _DIFFICULTY_BAND = 4
 
 
 class BoxobanSettings(ProblemSettings):
     max_steps: PositiveInt = 120
     """The length of an episode. Large levels of your own need more."""
+    published_order: bool = False
+    """Whether the official levels are played in the order of their files, instead of one that the key decides."""
 
 
 class Boxoban(Problem[BoxobanSettings]):
-    """Sokoban. Tasks: generated; large (hard suite); unfiltered, medium and hard (official); file (your own)."""
+    """Sokoban. Tasks: generated; small; large (hard suite); unfiltered, medium and hard (official); file."""
 
     settings_class = BoxobanSettings
     has_hard_suite = True
@@ -73,13 +75,20 @@ class Boxoban(Problem[BoxobanSettings]):
                 )
             if task not in offered:
                 raise InputError(unknown_name("task", task, offered if data else [*_GENERATORS, *official.TASKS]))
-        return settings.model_copy(update={"data": data, "tasks": tasks or offered[:1]})
+        tasks = tasks or offered[:1]
+        if settings.published_order and (unordered := [task for task in tasks if task not in official.TASKS]):
+            raise InputError(f"the task {unordered[0]!r} has no published order. Leave problem.published_order out.")
+        if settings.published_order and settings.seed is not None:
+            raise InputError("problem.seed draws other lists, and problem.published_order fixes them. Set only one.")
+        return settings.model_copy(update={"data": data, "tasks": tasks})
 
     def source(self) -> Source:
         if self.task in _GENERATORS:
             return _GENERATORS[self.task]
         data = Path(self.settings.data or "")
-        return LevelFiles([data]) if self.task == FILE else official.official_splits(data, self.task)
+        if self.task == FILE:
+            return LevelFiles([data])
+        return official.official_splits(data, self.task, self.settings.published_order)
 
     @classmethod
     def read_starts(cls, path: Path) -> Iterator[tuple[Level, str]]:
@@ -97,6 +106,8 @@ class Boxoban(Problem[BoxobanSettings]):
     def difficulty(self, start: Start) -> str:
         """A band of the summed distance from each box to its nearest goal: a floor on the pushes."""
         level = level_of(start)
+        if self.task == SMALL:
+            return f"boxes {sum(row.count('$') for row in level)}"
         cells, width = "".join(level), len(level[0])
         goals = [divmod(found.start(), width) for found in re.finditer("[.*+]", cells)]
         boxes = [divmod(found.start(), width) for found in re.finditer("[$]", cells)]

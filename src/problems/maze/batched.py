@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from harness import BatchedRules, InputError
+from problems.maze import planes
 from problems.maze.paths import MOVES, Start
 from problems.maze.rules import AGENT, CODES, GOAL, GOAL_REWARD, SIDEWAYS, WALL, costs, margin_of, scenery
 from problems.maze.settings import MazeSettings
@@ -25,6 +26,7 @@ class State(NamedTuple):
 
 class BatchedMaze(BatchedRules):
     n_actions = len(MOVES)
+    planes = planes
 
     def __init__(self, settings: MazeSettings) -> None:
         self._settings, self._margin = settings, margin_of(settings)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from harness import BatchedRules
+from problems.rush_hour import planes
 from problems.rush_hour.board import EMPTY_CODE, RED_CODE, WALL_CODE, Puzzle, exit_row
 from problems.rush_hour.rules import SOLVE_REWARD, STEP_REWARD, codes
 
@@ -30,6 +31,9 @@ def _movable(grid: Any) -> Any:
 
 
 class BatchedTraffic(BatchedRules):
+    actions_per_cell = 2
+    planes = planes
+
     def __init__(self, side: int, shaping: bool) -> None:
         self._side, self._shaping = side, shaping
         self.n_actions = 2 * side * side
@@ -51,6 +55,10 @@ class BatchedTraffic(BatchedRules):
         if self._shaping:
             reward += self._potential(following) - self._potential(state)
         return following, reward.astype(jnp.float32), solved, solved
+
+    def potential(self, state: Any) -> Any:
+        """Nothing where the reward holds it already, so that no step is shaped twice."""
+        return 0.0 if self._shaping else self._potential(state)
 
     def _potential(self, state: Any) -> Any:
         row = state[exit_row(self._side)]

@@ -1,0 +1,136 @@
+"""The looped actor's compact loop beside the plain scan of 16 calls, on Rush Hour: deciding, and a step of PPO."""
+
+import json
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from random import Random
+from statistics import median
+from typing import Any
+
+from benchmarks.common import Figure, in_child, playfield
+
+BATCH, TRAINED_BATCH, ROUNDS = 64, 512, 5
+MOST_MEAN_DEPTH = 6
+TRAINING = ("experiment=looped_actor_cpu", "agent.halting.cap=16", "agent.halting.threshold=0.001")
+TRAINING_BUDGET = ("agent.ppo.steps=100_000", "controller.n_episodes=64", "controller.split=valid")
+
+Timings = dict[str, Any]
+
+
+def boards(count: int) -> tuple[Any, Any]:
+    import jax
+
+    from problems.rush_hour.batched import BatchedTraffic
+    from problems.rush_hour.generator import generate
+    from problems.rush_hour.planes import planes
+
+    rng, rules = Random(0), BatchedTraffic(6, shaping=False)
+    states = rules.stack([generate(rng, lambda _: True, 2, 5, True) for _ in range(count)])
+    return jax.vmap(planes)(states).astype(float), jax.vmap(rules.legal)(states)
+
+
+def compiled(network: Any, params: Any, inputs: Any, context: Any) -> dict[str, Callable[[], Any]]:
+    import jax
+    import jax.numpy as jnp
+    import optax
+
+    from agents.looped_actor.ppo.objective import Examples, loss
+    from agents.looped_actor.ppo.settings import PpoSettings
+
+    adam, ones = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1e-4)), jnp.ones(len(inputs))
+    examples, moments = Examples(None, None, context.argmax(1), -ones, ones, ones), adam.init(params)
+
+    @jax.jit
+    def train(params: Any, moments: Any, inputs: Any) -> Any:
+        gradients = jax.grad(lambda params: loss(PpoSettings(), network(params, inputs, context), examples)[0])(params)
+        changes, moments = adam.update(gradients, moments)
+        return optax.apply_updates(params, changes), moments
+
+    decide = jax.jit(network.__call__)
+    return {
+        "inference": lambda: jax.block_until_ready(decide(params, inputs, context)),
+        "training step": lambda: jax.block_until_ready(train(params, moments, inputs)),
+    }
+
+
+def compared(network: Any, *arguments: Any) -> Timings:
+    """The two take turns, so that a change in the machine's speed meets both."""
+    fast, scan = (compiled(with_trunk(network, compact=compact), *arguments) for compact in (True, False))
+    depth = fast["inference"]().depth
+    timings: Timings = {"depths": (float(depth.mean()), int(depth.min()), int(depth.max()))}
+    for work in fast:
+        _, *rounds = [(seconds(fast[work]), seconds(scan[work])) for _ in range(1 + ROUNDS)]
+        timings[work] = median(slow / quick for quick, slow in rounds), median(slow for _, slow in rounds)
+    return timings
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def with_trunk(network: Any, **changes: Any) -> Any:
+    return replace(network, trunk=replace(network.trunk, **changes))
+
+
+def at_the_published_width(halts: bool) -> Timings:
+    import jax
+    import jax.numpy as jnp
+
+    from agents.looped_actor.building import trunk_of
+    from agents.looped_actor.model.grid import GridNetwork
+    from agents.looped_actor.settings import LoopedActorSettings
+
+    class Sharpened(GridNetwork):
+        """New weights halt at much the same depth on every board, so each board's logits get a scale of their own."""
+
+        def _decode(self, params: Any, latent: Any, scale: Any) -> tuple[Any, Any]:
+            logits, value = super()._decode(params, latent, True)
+            return scale * logits, value
+
+    network = Sharpened(trunk_of(LoopedActorSettings(name="looped_actor"), (6, 6)), 72, 2)
+    params, (inputs, _) = network.init(jax.random.key(0), 7), boards(BATCH)
+    scales = jax.random.permutation(jax.random.key(0), jnp.geomspace(0.02, 20, BATCH))[:, None]
+    if not halts:
+        network = with_trunk(network, halting=replace(network.trunk.halting, threshold=0.0))
+    return compared(network, params, inputs, scales)
+
+
+def of_a_trained_policy(controller: Path) -> Timings:
+    from agents.looped_actor.model.grid import GridNetwork
+    from agents.looped_actor.model.playing import load_weights
+    from agents.looped_actor.model.trunk import Trunk
+
+    trunk = Trunk.of(json.loads((controller / "settings.json").read_text())["trunk"])
+    weights, (planes, legal) = load_weights(controller / "weights.safetensors"), boards(TRAINED_BATCH)
+    inputs = (planes - weights["inputs"]["mean"]) / weights["inputs"]["std"]
+    return compared(GridNetwork(trunk, 72, 2), weights["network"], inputs, legal)
+
+
+def figures(case: str, timings: Timings, least: float | None) -> Iterator[Figure]:
+    for work in ("inference", "training step"):
+        ratio, scan = timings[work]
+        value = f"{ratio:.2f} times as fast as the scan's {scan:.2f} s"
+        yield Figure(f"{case}: {work}", value, *((f"at least {least:.2f}", ratio >= least) if least else ()))
+
+
+def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
+    if not find_spec("flax"):
+        yield Figure("looped actor", "not measured: run `make install-jax`")
+        return
+    depths = "mean {:.1f}, from {} to {}".format
+    varied = in_child(at_the_published_width, True)
+    mean, least, most = varied["depths"]
+    is_fair = mean <= MOST_MEAN_DEPTH and least < most
+    yield Figure("varied depths", depths(mean, least, most), f"a mean of at most {MOST_MEAN_DEPTH}", is_fair)
+    yield from figures("varied depths", varied, 2)
+    yield from figures("nothing halts", in_child(at_the_published_width, False), 1 / 1.1)
+    result, _ = playfield(folder, "run", *TRAINING, *TRAINING_BUDGET)
+    trained = in_child(of_a_trained_policy, Path(folder, result["run"], "generated", "final", "controller"))
+    yield Figure("trained, width 32: depths", depths(*trained["depths"]))
+    yield from figures("trained, width 32", trained, None)

@@ -1,0 +1,1 @@
+"""PPO, compiled whole, on the JAX form of any problem."""
