@@ -1,12 +1,18 @@
-"""Intervals for rates."""
+"""Intervals and tests. SciPy is slow to import, so it is imported where it is used."""
 
 import math
+from collections.abc import Iterable, Sequence
+from itertools import combinations
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 _Z = NormalDist().inv_cdf(0.975)
+_MOST_ARRANGEMENTS = 50_000
+
+Floats = NDArray[np.float64]
+Interval = tuple[float, float]
 
 
 def wilson(rate: float, trials: float) -> tuple[float, float]:
@@ -34,3 +40,81 @@ def effective_trials(solved: NDArray[np.bool_], families: NDArray[np.uint64], di
         robust = math.fsum(residuals * residuals) * len(sizes) / (len(sizes) - 1)
         effect = min(worst, max(1.0, robust / (count * rate * (1 - rate))))
     return min(count / effect, distinct_starts)
+
+
+def margin(parts: Iterable[tuple[float, float]]) -> float:
+    """Half a 95% t interval for a sum of independent parts, each a variance with its degrees of freedom (Welch)."""
+    from scipy.special import stdtrit
+
+    counted = [(variance, freedom) for variance, freedom in parts if variance > 0]
+    if not (total := math.fsum(variance for variance, _ in counted)):
+        return 0.0
+    freedom = 1 / max(1e-9, math.fsum((variance / total) ** 2 / freedom for variance, freedom in counted))
+    return float(stdtrit(freedom, 0.975)) * math.sqrt(total)
+
+
+def rate_interval(rate: float, half_width: float) -> Interval:
+    """Bend a symmetric interval to fit between 0 and 1: Wilson's, for as many trials as are that precise."""
+    if half_width < 1e-12 or not 0 < rate < 1:
+        return rate, rate
+    return wilson(rate, rate * (1 - rate) * (_Z / half_width) ** 2)
+
+
+def interquartile_mean(values: Floats, weights: Floats) -> Floats:
+    """Along the last axis. With equal weights it is `scipy.stats.trim_mean(values, 0.25)`."""
+    cut = len(weights) // 4 / len(weights)
+    order = np.argsort(values, axis=-1)
+    reached = np.clip(np.cumsum(weights[order], axis=-1) / weights.sum(), cut, 1 - cut)
+    kept = np.diff(reached, axis=-1, prepend=cut)
+    return np.asarray((np.take_along_axis(values, order, -1) * kept).sum(-1) / kept.sum(-1))
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The exact two-sided p-value. For episodes that are solved or not, this is McNemar's test."""
+    from scipy.special import bdtr
+
+    return 1.0 if wins == losses else min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
+
+
+def permutation_test(strata: Sequence[tuple[Floats, Floats]]) -> float:
+    """The two-sided p-value of the mean over strata of a difference of means, with labels exchanged in each stratum.
+
+    Every arrangement is counted if there are up to 50,000; else that many are drawn, with a fixed seed.
+    """
+    is_exact = math.prod(math.comb(len(a) + len(b), len(a)) for a, b in strata) <= _MOST_ARRANGEMENTS
+    rng, totals, observed, scale = np.random.default_rng(0), np.zeros(1), 0.0, 0.0
+    for a, b in strata:
+        pooled, size = np.concatenate([a, b]), min(len(a), len(b))
+        if is_exact:
+            sums = pooled[np.array(list(combinations(range(len(pooled)), size)))].sum(1)
+        else:
+            blocks = (rng.permuted(np.tile(pooled, (1000, 1)), axis=1) for _ in range(_MOST_ARRANGEMENTS // 1000))
+            sums = np.concatenate([block[:, :size].sum(1) for block in blocks])
+        of_a = sums if size == len(a) else pooled.sum() - sums
+        differences = of_a / len(a) - (pooled.sum() - of_a) / len(b)
+        totals = np.add.outer(totals, differences).ravel() if is_exact else totals + differences
+        observed += a.mean() - b.mean()
+        scale += float(np.abs(pooled).max())
+    as_far = int((np.abs(totals) >= abs(observed) - 1e-12 * scale).sum())
+    return as_far / len(totals) if is_exact else (as_far + 1) / (len(totals) + 1)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false finding among them all stays at the level chosen."""
+    adjusted, highest = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[index]))
+    return adjusted
+
+
+def probability_above(strata: Sequence[tuple[Floats, Floats]]) -> tuple[float, Interval]:
+    """The chance that a run of the first beats a run of the second in a random stratum, ties counting half.
+
+    A bootstrap would give three wins out of three no width, so the interval is Newcombe's score interval.
+    """
+    chance = float(np.mean([(1 + np.sign(np.subtract.outer(a, b)).mean()) / 2 for a, b in strata]))
+    candidates = np.linspace(0, 1, 10_001)
+    shape = (1 - candidates) / (2 - candidates) + candidates / (1 + candidates)
+    spread = sum((1 + ((len(a) + len(b)) / 2 - 1) * shape) / (len(a) * len(b)) for a, b in strata) / len(strata) ** 2
+    fitting = [chance, *candidates[(candidates - chance) ** 2 <= _Z**2 * candidates * (1 - candidates) * spread]]
+    return chance, (float(np.min(fitting)), float(np.max(fitting)))

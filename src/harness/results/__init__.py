@@ -1,8 +1,9 @@
 """Reads run folders, and compares their scores."""
 
 from harness.results.catalogue import Results
+from harness.results.comparison import Comparison, compare
 from harness.results.plain import Unreadable
 from harness.results.run import StoredRun
 from harness.results.task import StoredTask
 
-__all__ = ["Results", "StoredRun", "StoredTask", "Unreadable"]
+__all__ = ["Comparison", "Results", "StoredRun", "StoredTask", "Unreadable", "compare"]

@@ -1,0 +1,194 @@
+"""The leaderboard, and the differences between its entries: what the viewer and `playfield report` both show."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any, ClassVar
+
+import numpy as np
+
+from harness.errors import InputError, unknown_name
+from harness.results import estimates
+from harness.results.conditions import Column, columns_of, plays_of_test_lists, why_apart
+from harness.results.entries import Entry, entries_of
+from harness.results.estimates import Estimate, Stratum
+from harness.results.gathering import Gathered
+from harness.results.metrics import BUILT_IN, LOWER_IS_BETTER, RATES, SOLVE_RATE
+from harness.results.pairs import pairs_of
+from harness.results.run import StoredRun
+from harness.results.spreadsheet import as_csv
+from harness.results.task import StoredTask
+
+FORMAT = 1
+_MOST_ENTRIES_FOR_ALL_PAIRS = 8
+_WITHIN_A_TASK = {"median": np.median, "min": np.min, "max": np.max}
+_SPENDING = ("seconds", "tokens", "cost_usd", "actions")
+
+
+class Comparison:
+    """Made by `compare`."""
+
+    AGGREGATES: ClassVar[tuple[str, ...]] = ("mean", "iqm", *_WITHIN_A_TASK)
+    GROUPINGS: ClassVar[tuple[str, ...]] = ("settings", "agent", "experiment")
+
+    def __init__(self, gathered: Gathered, aggregate: str, by: str, baseline: str | None) -> None:
+        self._gathered, self._aggregate, self._by = gathered, aggregate, by
+        metric = gathered.metric
+        self._is_rate, self._higher_is_better = metric in RATES, metric not in LOWER_IS_BETTER
+        self._columns = columns_of(list(gathered.samples))
+        entries, self._notes = entries_of(self._columns, by)
+        for entry in entries:
+            entry.strata = {c: Stratum([gathered.samples[t] for t in tasks]) for c, tasks in entry.members.items()}
+        self._ranked = _widest_contest(entries, self._columns)
+        self._rows = {entry: self._row(entry) for entry in entries}
+        self._entries = sorted(entries, key=self._standing)
+        for entry in filter(self._is_ranked, self._entries):  # Equal figures share a rank.
+            standing = self._standing(entry)[:-1]
+            self._rows[entry]["rank"] = 1 + sum(self._standing(other)[:-1] < standing for other in entries)
+        named = {entry.name: entry for entry in self._entries}
+        if baseline is not None and baseline not in named:
+            raise InputError(unknown_name("baseline", baseline, named))
+        self._baseline = None if baseline is None else named[baseline]
+
+    def as_dict(self, pairs: bool = True) -> dict[str, Any]:
+        """docs/report.md describes the fields. Without `pairs`, that list is left empty."""
+        gathered = self._gathered
+        return {
+            "format": FORMAT,
+            "metric": gathered.metric,
+            "aggregate": self._aggregate,
+            "by": self._by,
+            "is_rate": self._is_rate,
+            "higher_is_better": self._higher_is_better,
+            "metrics": gathered.metrics,
+            "tasks": [column.as_dict() for column in self._columns],
+            "ranked_tasks": [column.name for column in self._ranked],
+            "entries": [self._rows[entry] for entry in self._entries],
+            "pairs": self._pairs if pairs else [],
+            "hidden": gathered.hidden,
+            "test_lists": [
+                played | {"runs": [gathered.name(run) for run in played["runs"]]}
+                for played in plays_of_test_lists(gathered.tasks)
+            ],
+            "notes": [*why_apart(self._columns), *self._notes, *gathered.notes, *self._cautions()],
+        }
+
+    def as_csv(self) -> str:
+        return as_csv(self.as_dict())
+
+    @cached_property
+    def _pairs(self) -> list[dict[str, Any]]:
+        entries = self._entries
+        if self._baseline:
+            matches = [(entry, self._baseline) for entry in entries if entry is not self._baseline]
+        elif len(entries) > _MOST_ENTRIES_FOR_ALL_PAIRS:
+            matches = [(entries[0], entry) for entry in entries[1:]]
+        else:
+            matches = list(combinations(entries, 2))
+        return pairs_of(matches, self._is_rate, self._higher_is_better)
+
+    def _is_ranked(self, entry: Entry) -> bool:
+        return all(column in entry.strata for column in self._ranked)
+
+    def _standing(self, entry: Entry) -> tuple[int, float, str]:
+        value = round(self._rows[entry]["value"], 12)
+        return not self._is_ranked(entry), -value if self._higher_is_better else value, entry.name
+
+    def _figures(self, strata: Sequence[Stratum]) -> dict[str, Any]:
+        found: dict[str, Estimate] = {"mean": estimates.mean(strata, self._is_rate)}
+        found["iqm"] = estimates.iqm(strata, self._is_rate)
+        if within := _WITHIN_A_TASK.get(self._aggregate):
+            found[self._aggregate] = float(np.mean([within(stratum.values) for stratum in strata])), None
+        figures: dict[str, Any] = {}
+        for value, interval, name in (
+            ("value", "interval", self._aggregate),
+            ("mean", "mean_interval", "mean"),
+            ("iqm", "iqm_interval", "iqm"),
+        ):
+            estimate, ends = found[name]
+            figures |= {value: estimate, interval: ends and list(ends)}
+        return figures
+
+    def _row(self, entry: Entry) -> dict[str, Any]:
+        counted = self._ranked if self._is_ranked(entry) else list(entry.strata)
+        tasks = [task for column in counted for task in entry.members[column]]
+        return {
+            "name": entry.name,
+            "agent": _common(task.run.agent for task in tasks),
+            "model": _common(task.run.model for task in tasks),
+            "kind": _common(task.kind for task in tasks if task.kind),
+            "rank": None,
+            "runs": len({task.run for task in tasks}),
+            "tasks": len(counted),
+            "marks": _marks([entry.members[column] for column in counted]),
+            **self._figures([entry.strata[column] for column in counted]),
+            "spent": {name: _mean_spent(tasks, name) for name in _SPENDING},
+            "cells": {column.name: self._cell(entry, column) for column in entry.strata},
+        }
+
+    def _cell(self, entry: Entry, column: Column) -> dict[str, Any]:
+        tasks, stratum = entry.members[column], entry.strata[column]
+        return {
+            **self._figures([stratum]),
+            "episodes": sum(task.final["episodes"] for task in tasks if task.final),
+            "marks": _marks([tasks]),
+            "replicates": [
+                {"run": self._gathered.name(task.run), "task": task.name, "seed": task.run.seed, "value": sample.value}
+                for task, sample in zip(tasks, stratum.samples, strict=True)
+            ],
+        }
+
+    def _cautions(self) -> Iterable[str]:
+        entries, metric = self._entries, self._gathered.metric
+        if unranked := [entry.name for entry in entries if not self._is_ranked(entry)]:
+            ranked = ", ".join(column.name for column in self._ranked)
+            yield f"Ranks are by {ranked}. Without a score on each, and so without a rank: {', '.join(unranked)}."
+        if not self._is_rate and metric not in _SPENDING and len({column.problem for column in self._ranked}) > 1:
+            yield f"Problems may measure {metric} on different scales, and it is averaged as it stands."
+        if metric not in BUILT_IN:
+            yield f"Ranks and wins take a higher {metric} to be better."
+        if not self._baseline and len(entries) > _MOST_ENTRIES_FOR_ALL_PAIRS:
+            yield f"With so many entries, each is compared with {entries[0].name} alone, or with a chosen baseline."
+
+
+def compare(
+    runs: Iterable[StoredRun],
+    metric: str = SOLVE_RATE,
+    aggregate: str = "mean",
+    include_unfinished: bool = False,
+    baseline: str | None = None,
+    by: str = "settings",
+) -> Comparison:
+    """Compare the runs' final scores. `include_unfinished` counts a task that ended with no score as 0% solved."""
+    for kind, name, known in (("aggregate", aggregate, Comparison.AGGREGATES), ("grouping", by, Comparison.GROUPINGS)):
+        if name not in known:
+            raise InputError(unknown_name(kind, name, known))
+    return Comparison(Gathered(runs, metric, include_unfinished), aggregate, by, baseline)
+
+
+def _widest_contest(entries: Sequence[Entry], columns: Sequence[Column]) -> list[Column]:
+    """The tasks to rank by: of the sets that some entry played, the one that puts most scores to use."""
+
+    def merit(played: tuple[Column, ...]) -> tuple[bool, int, int]:
+        rivals = sum(all(column in entry.strata for column in played) for entry in entries)
+        return rivals > 1, rivals * len(played), len(played)
+
+    candidates = dict.fromkeys(tuple(column for column in columns if column in entry.strata) for entry in entries)
+    return list(max(candidates, key=merit, default=()))
+
+
+def _marks(cells: Sequence[Sequence[StoredTask]]) -> list[str]:
+    marks = [mark for tasks in cells for task in tasks for mark in task.marks]
+    marks += ["unfinished_as_zero" for tasks in cells for task in tasks if task.final is None]
+    return list(dict.fromkeys(marks + ["one_run" for tasks in cells if len(tasks) == 1]))
+
+
+def _common(values: Iterable[str | None]) -> str | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _mean_spent(tasks: Sequence[StoredTask], name: str) -> float | None:
+    """A mean of the known ones alone would flatter."""
+    amounts = [task.spent[name] for task in tasks if name in task.spent]
+    return sum(amounts) / len(amounts) if len(amounts) == len(tasks) else None
