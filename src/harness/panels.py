@@ -1,4 +1,4 @@
-"""What a protocol, a feature or an agent adds to the viewer: plain data, which the viewer draws. None of it is markup."""
+"""What a protocol, a feature or an agent adds to the viewer: plain data, which the viewer draws. Never markup."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""One module for each panel: its routes, and what its template needs."""

@@ -1,0 +1,152 @@
+// Draws every `data-figure` with Plotly, which is loaded only when a page has one.
+import { all, make } from "./dom.js";
+
+const COLOURS = 8;
+const DASHES = ["solid", "dash", "dot", "dashdot"];
+const states = new WeakMap();
+const sharedPlaces = new Map();
+let library;
+
+function loadPlotly() {
+  library ??= new Promise((onload, onerror) => {
+    document.head.append(make("script", { src: document.documentElement.dataset.plotly, onload, onerror }));
+  });
+  return library;
+}
+
+// Plotly reads tags and links in its labels, so a run's text is escaped for it as well.
+const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+function colour(name, alpha = 1) {
+  const probe = document.body.appendChild(make("i", { style: `color: var(--${name})` }));
+  const [red, green, blue] = getComputedStyle(probe).color.match(/[\d.]+/g);
+  probe.remove();
+  return `rgba(${red},${green},${blue},${alpha})`;
+}
+
+function tracesOf(series, place, figure) {
+  const tone = `series-${place % COLOURS}`;
+  const x = series.x.map((value) => (typeof value === "string" ? asText(value) : value));
+  const isLine = ["line", "steps"].includes(series.style);
+  const shape = series.style === "steps" ? "hv" : "linear";
+  const hasInterval = series.low && series.high;
+  const format = figure.percent ? ".1%" : ".4~r";
+  const main = {
+    x,
+    y: series.y,
+    name: asText(series.name),
+    type: series.style === "bars" ? "bar" : "scatter",
+    mode: !isLine ? "markers" : x.length <= 30 && shape === "linear" ? "lines+markers" : "lines",
+    line: { color: colour(tone), width: 2, shape, dash: DASHES[Math.floor(place / COLOURS) % DASHES.length] },
+    marker: { color: colour(tone), size: isLine ? 6 : 10 },
+    cliponaxis: false,
+    customdata: hasInterval ? series.low.map((low, index) => [low, series.high[index]]) : undefined,
+    hovertemplate:
+      `%{x}: <b>%{y:${format}}</b>` +
+      (hasInterval ? ` (%{customdata[0]:${format}} to %{customdata[1]:${format}})` : "") +
+      "<br>%{fullData.name}<extra></extra>",
+  };
+  if (!hasInterval) return [main];
+  if (!isLine || x.length < 2) {
+    const array = series.high.map((high, index) => high - series.y[index]);
+    const arrayminus = series.low.map((low, index) => series.y[index] - low);
+    const color = colour(series.style === "bars" ? "soft" : tone);
+    return [{ ...main, error_y: { type: "data", symmetric: false, array, arrayminus, color, thickness: 1.2, width: 3 } }];
+  }
+  const edge = { x, type: "scatter", mode: "lines", line: { width: 0, shape }, hoverinfo: "skip" };
+  return [{ ...edge, y: series.low }, { ...edge, y: series.high, fill: "tonexty", fillcolor: colour(tone, 0.14) }, main];
+}
+
+function layoutOf(figure) {
+  const font = { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: colour("quiet") };
+  const axis = (label) => ({
+    title: { text: asText(label), standoff: 8, font },
+    automargin: true,
+    zeroline: false,
+    gridcolor: colour("line"),
+    linecolor: colour("edge"),
+    ticklabelstandoff: 5,
+  });
+  const xs = figure.series.flatMap((series) => series.x);
+  const hasNames = xs.some((x) => typeof x === "string");
+  const isCounted = !hasNames && xs.every((x) => Number.isInteger(x) && Math.abs(x) <= 10);
+  return {
+    font,
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    margin: { l: 8, r: 12, t: 10, b: 8 },
+    showlegend: false,
+    bargap: new Set(xs).size < 3 ? 0.6 : 0.3,
+    bargroupgap: 0.08,
+    barcornerradius: 3,
+    uirevision: "kept",
+    hovermode: "closest",
+    hoverlabel: { bgcolor: colour("card"), bordercolor: colour("edge"), font: { ...font, color: colour("ink") } },
+    xaxis: { ...axis(figure.x_label), type: hasNames ? "category" : "linear", showgrid: false, showline: true, ...(isCounted && { dtick: 1 }) },
+    yaxis: {
+      ...axis(figure.y_label),
+      type: figure.log_y ? "log" : "linear",
+      ...(figure.percent && { tickformat: ".3~%" }),
+      ...(figure.percent && !figure.log_y && { range: [0, 1.01] }),
+    },
+  };
+}
+
+/** Plotly's own legend takes its room from the plot, and long names leave none. */
+function legendOf(element, state, places, names) {
+  const buttons = names.map((name) => {
+    const onclick = () => {
+      if (!state.hidden.delete(name)) state.hidden.add(name);
+      draw(element, state);
+    };
+    const style = `--tone: var(--series-${places.get(name) % COLOURS})`;
+    return make("button", { type: "button", title: name, ariaPressed: String(!state.hidden.has(name)), style, onclick }, name);
+  });
+  const legend = make("div", { className: "plot-legend" }, ...buttons);
+  legend.dataset.madeHere = "";
+  return legend;
+}
+
+async function draw(element, state) {
+  const figure = JSON.parse(state.source);
+  const isShared = element.closest("[data-shared-colours]");
+  const places = isShared ? sharedPlaces : new Map();
+  const names = [...new Set(figure.series.map((series) => series.name))];
+  for (const name of names) if (!places.has(name)) places.set(name, places.size);
+  state.legend?.remove();
+  if (names.length > 1 || isShared) element.after((state.legend = legendOf(element, state, places, names)));
+  await loadPlotly();
+  const shown = figure.series.filter((series) => !state.hidden.has(series.name));
+  const traces = shown.flatMap((series) => tracesOf(series, places.get(series.name), figure));
+  state.follows = figure.follows_player;
+  const layout = { ...layoutOf(figure), shapes: cursor(state) };
+  await Plotly.react(element, traces, layout, { displayModeBar: false, responsive: true, showTips: false });
+  if (state.follows && !state.isDrawn) {
+    element.on("plotly_click", ({ points }) => document.dispatchEvent(new CustomEvent("seek", { detail: points[0].x })));
+  }
+  state.isDrawn = true;
+}
+
+let playerStep = 0;
+function cursor(state) {
+  const line = { color: colour("ink"), width: 1.5 };
+  return state.follows ? [{ type: "line", x0: playerStep, x1: playerStep, yref: "paper", y0: 0, y1: 1, line }] : [];
+}
+
+export function markStep(step) {
+  playerStep = step;
+  for (const element of all("[data-figure]")) {
+    const state = states.get(element);
+    if (state?.follows && state.isDrawn) Plotly.relayout(element, { shapes: cursor(state) });
+  }
+}
+
+export function drawPlots({ again = false } = {}) {
+  for (const element of all("[data-figure]")) {
+    if (!states.has(element)) states.set(element, { hidden: new Set() });
+    const state = states.get(element);
+    if (state.source === element.dataset.figure && !again) continue;
+    state.source = element.dataset.figure;
+    draw(element, state);
+  }
+}
