@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from harness.problem import Extra
@@ -32,6 +33,11 @@ class Agent(ABC, Generic[S]):
     @classmethod
     def check(cls, settings: S, run: RunSettings) -> None:
         """Raise `InputError` if this run can't work. Called before anything is written."""
+
+    @classmethod
+    def program_paths(cls, settings: S) -> Sequence[Path]:
+        """Where its program is installed: its own sandbox can read these too."""
+        return ()
 
     @abstractmethod
     def turn(self, message: str) -> bool:

@@ -119,7 +119,10 @@ def sweep_jobs(overrides: Sequence[str], own_folder: Path | None = None) -> list
 
 
 def settings_from(config: DictConfig) -> RunSettings:
-    values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    return settings_from_values(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
+def settings_from_values(values: Any) -> RunSettings:
     for kind in _GROUPS:
         if not isinstance(values.get(kind), dict) or "name" not in values[kind]:
             raise InputError(f"no {kind} is chosen. Set {kind} to one of: {', '.join(plugins.names(kind))}.")

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -20,8 +21,16 @@ class _Console(Console):
         self.quiet = True
 
 
+class _Bars(Progress):
+    def get_renderables(self) -> Iterator[RenderableType]:
+        if self.tasks:
+            yield from super().get_renderables()
+        yield from (Text(line, no_wrap=True, overflow="ellipsis") for line in [*_status_lines.values()])
+
+
+_status_lines: dict[object, str] = {}
 _console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-_bars = Progress(
+_bars = _Bars(
     TextColumn("{task.description}", markup=False),
     BarColumn(),
     MofNCompleteColumn(),
@@ -62,8 +71,35 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     finally:
         with _bars_lock, suppress(OSError):
             _bars.remove_task(bar)
-            if not _bars.task_ids:
-                _bars.stop()
+            _stop_when_empty()
+
+
+@contextmanager
+def status() -> Iterator[Callable[[str], None]]:
+    """Yield a function that rewrites a line beneath the bars; in a log file it adds a line now and then."""
+    key, last = object(), time.monotonic()
+
+    def show(text: str) -> None:
+        nonlocal last
+        if _console.is_terminal:
+            with _bars_lock, suppress(OSError):
+                _status_lines[key] = printable(text)
+                _bars.start()
+        elif time.monotonic() - last >= _SECONDS_BETWEEN_LOG_LINES:
+            last = time.monotonic()
+            note(text)
+
+    try:
+        yield show
+    finally:
+        with _bars_lock, suppress(OSError):
+            if _status_lines.pop(key, None) is not None:
+                _stop_when_empty()
+
+
+def _stop_when_empty() -> None:
+    if not _bars.task_ids and not _status_lines:
+        _bars.stop()
 
 
 def _log_lines(label: str, total: int | None) -> Callable[[int], None]:

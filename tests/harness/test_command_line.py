@@ -11,6 +11,7 @@ from harness import InputError, plugins
 from harness.config import load_settings
 from harness.running.experiment import check_run
 from harness.settings import RunSettings
+from harness.splits.key import find_or_make_key
 from harness.store.run_folder import RunFolder
 from support import EXAMPLE, ROOT, SUBMIT, Outcome, controller, processes_with, wait_until, writes
 
@@ -109,7 +110,7 @@ def test_a_sweep_writes_a_run_for_each_job_on_the_same_episodes(lab):
 def test_runs_that_start_in_the_same_second_get_a_folder_each(lab):
     settings = lab.settings()
     with ThreadPoolExecutor(8) as pool:
-        paths = list(pool.map(lambda _: RunFolder(settings).path, range(16)))
+        paths = list(pool.map(lambda _: RunFolder.create(settings, find_or_make_key()).path, range(16)))
     assert len(set(paths)) == 16 > len({path.name[:19] for path in paths})
     assert (paths[0].parent / "latest").resolve() in paths
 

@@ -20,6 +20,10 @@ class ScriptedAgent(Agent[ScriptedSettings]):
         super().__init__(settings, session)
         script = settings.script
         self._turns = read_script(Path(script)) if script else default_script(session.example_controller())
+        # After a resume, the calls that were begun are not made again.
+        for _ in range(session.spent()["tool_calls"]):
+            next(turn for turn in self._turns if turn).pop(0)
+        del self._turns[: min(session.spent()["turns"], len(self._turns) - 1)]
 
     @classmethod
     def check(cls, settings: ScriptedSettings, run: RunSettings) -> None:

@@ -1,6 +1,7 @@
-"""`playfield run` and `playfield score`."""
+"""`playfield run`, `score` and `resume`."""
 
 import os
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from omegaconf import DictConfig
 from harness.cli.output import columns, emit
 from harness.config import CONFIG_NAME, composed, hydra_session, load_settings, settings_from, sweep_jobs
 from harness.errors import InputError, PlayfieldError
+from harness.running import resuming
 from harness.running.experiment import Result, check_run, check_score, run_experiment, score_controller
 from harness.settings import RunSettings
 from harness.terminal import note
@@ -28,6 +30,12 @@ def run(arguments: Namespace) -> int:
 
 def score(arguments: Namespace) -> int:
     return _launch(arguments, partial(check_score, arguments.path), partial(score_controller, arguments.path))
+
+
+def resume(arguments: Namespace) -> int:
+    result = resuming.resume(arguments.run, arguments.overrides)
+    emit(arguments, result, _describe(result, with_overrides=False))
+    return 0 if result["state"] in ("finished", "dry_run") else 1
 
 
 def _launch(arguments: Namespace, check: Callable[[RunSettings], None], job: Callable[[RunSettings], Result]) -> int:
@@ -94,14 +102,16 @@ def _describe(result: Result, with_overrides: bool) -> Iterator[str]:
         if record["state"] == "dry_run":
             yield f"\n{task}: dry run. See {task}/prompt.md and {task}/workspace/ in the run folder."
         elif record["state"] != "finished":
-            yield f"\n{task}: {record['state'].upper()}, so it has no score. {record.get('error', '')}".rstrip()
+            yield f"\n{task}: {record['state'].upper()}, so it has no score. {record.get('error') or ''}".rstrip()
         else:
             yield f"\n{record['final']['problem']}/{task}"
-            yield from columns(_score_rows(record["final"], record.get("stop_reason")))
+            yield from columns(_score_rows(record["final"], record))
     yield f"\nRun folder: {result['run']}"
+    if result["state"] not in ("finished", "dry_run"):
+        yield f"To go on with it: playfield resume {shlex.quote(result['run'])}"
 
 
-def _score_rows(summary: dict[str, Any], stop_reason: str | None) -> Iterator[tuple[str, str]]:
+def _score_rows(summary: dict[str, Any], record: dict[str, Any]) -> Iterator[tuple[str, str]]:
     low, high = summary["interval"]
     yield "Solved", f"{summary['solved']:,} of {summary['episodes']:,} = {_percent(summary['solve_rate'])}"
     yield "95% interval", f"{_percent(low)} to {_percent(high)}"
@@ -119,9 +129,15 @@ def _score_rows(summary: dict[str, Any], stop_reason: str | None) -> Iterator[tu
     if failures := [f"{n:,} {name}" for name, n in summary["outcomes"].items() if n and name != "solved"]:
         yield "Not solved", ", ".join(failures)
     yield "Sandbox", summary["sandbox"] or "NONE (sandbox=false): nothing kept the controller from cheating"
-    if stop_reason:
+    if stop_reason := record.get("stop_reason"):
         example = ", and was given the problem's example controller" if summary["example_given"] else ""
         yield "Agent", f"stopped by {stop_reason}{example}"
+    if tokens := (spent := record.get("spent", {})).get("tokens"):
+        estimated = f" ({spent['estimated_tokens']:,} of them estimated)" if spent["estimated_tokens"] else ""
+        cost = "at an unknown cost" if spent["cost_usd"] is None else f"for ${spent['cost_usd']:,.4f}"
+        yield "Model", f"{tokens:,} tokens{estimated}, {cost}"
+    if caveat := record.get("agent", {}).get("caveat"):
+        yield "Caveat", caveat
 
 
 def _percent(rate: float) -> str:

@@ -45,6 +45,11 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--resolve", action="store_true", help="with --cfg: fill in interpolations")
         command.add_argument("--config-dir", type=Path, metavar="DIR", help="a folder of your own config groups")
 
+    resume = add(commands, "resume", "experiments:resume", "finish a run or a score that was interrupted")
+    resume.add_argument("run", type=Path, metavar="RUN")
+    resume.epilog = "Settings that describe the machine, such as limits.agent_memory_mb=16000, may follow."
+    resume.set_defaults(overrides=[])
+
     verify = add(commands, "verify", "checks:verify", "replay a run's episodes and check its receipts")
     verify.add_argument("run", type=Path, metavar="RUN")
     verify.add_argument("--data", type=Path, help="where the run's levels are on this machine")
@@ -54,6 +59,11 @@ def _parser() -> argparse.ArgumentParser:
     add(commands, "list", "listing:list_plugins", "show the plugins and every setting")
     add(commands, "doctor", "checks:doctor", "check that this machine is ready")
     add(commands, "probe", "checks:probe", "prove that the sandbox confines, by trying")
+
+    agentcheck = add(commands, "agentcheck", "checks:agentcheck", "launch each agent program against a scripted model")
+    agentcheck.add_argument("--live", action="store_true", help="also make one small call to the real provider")
+    agentcheck.epilog = "agent=NAME checks one; its settings may follow."
+    agentcheck.set_defaults(overrides=[])
 
     serve = add(commands, "serve", "problems:serve", "serve a problem's training episodes over HTTP")
     serve.add_argument("--port", type=int, default=8040, help="on 127.0.0.1; 0 for any free one (default 8040)")

@@ -15,4 +15,6 @@ class Run:
     folder: RunFolder
     key: Key
     backend: Backend
+    agent_backend: Backend
+    """The same, but that it also shows the agent's program."""
     cancel: threading.Event

@@ -3,9 +3,10 @@
 import os
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,14 @@ from harness.sandbox.unconfined import Unconfined
 from harness.settings import RunSettings
 from harness.splits.key import find_or_make_key
 from harness.splits.splitting import Splits
-from harness.store.receipt import CONTROLLER
+from harness.store.files import Damaged
 from harness.store.run_folder import RunFolder
 from harness.store.snapshot import ENTRY, Selection
 from harness.terminal import note
 
 Result = dict[str, Any]
 """`run`, `state`, and under `tasks` each task's record with its `final` summary."""
+_Problems = list[tuple[Problem[Any], Splits]]
 
 
 def check_run(settings: RunSettings) -> None:
@@ -41,9 +43,14 @@ def check_run(settings: RunSettings) -> None:
         plugins.load("feature", name).check(options, settings)
 
 
-def run_experiment(settings: RunSettings) -> Result:
-    check_run(settings)
-    return _carry_out(settings, lambda run, task: AgentRun(run, task).carry_out(), command="run")
+def run_experiment(settings: RunSettings, resumed: RunFolder | None = None, overrides: Sequence[str] = ()) -> Result:
+    if resumed is None or not all("metrics" in task for task in resumed.record["tasks"].values()):
+        check_run(settings)  # Once every agent has stopped, its program and its key are not needed.
+        programs = plugins.load("agent", settings.agent.name).program_paths(settings.agent)
+    else:
+        programs = ()
+    with _begin(settings, resumed, overrides, programs, command="run") as (run, problems):
+        return _carry_out(run, problems, lambda run, task: AgentRun(run, task).carry_out())
 
 
 def check_score(path: Path, settings: RunSettings) -> None:
@@ -53,8 +60,22 @@ def check_score(path: Path, settings: RunSettings) -> None:
         raise InputError(f"{path} does not exist. Give a {ENTRY}, or a folder with one.")
 
 
-def score_controller(path: Path, settings: RunSettings) -> Result:
+def score_controller(
+    path: Path, settings: RunSettings, resumed: RunFolder | None = None, overrides: Sequence[str] = ()
+) -> Result:
     """Score a file, with what it needs, or a whole folder."""
+    selection = cache(lambda: _select(path, settings))
+    if resumed is None:
+        selection()
+
+    def score(run: Run, task: Task) -> None:
+        task.submissions.score_as_final(lambda target: selection().freeze(target))
+
+    with _begin(settings, resumed, overrides, (), command="score", scored=str(path.resolve())) as (run, problems):
+        return _carry_out(run, problems, score)
+
+
+def _select(path: Path, settings: RunSettings) -> Selection:
     check_score(path, settings)
     path = path.resolve()  # The user named it, so this one link may be followed.
     root, only = (path, None) if path.is_dir() else (path.parent, path.name)
@@ -68,30 +89,35 @@ def score_controller(path: Path, settings: RunSettings) -> Result:
         note(f"Taken with it: {', '.join(others[:20])}" + f", and {len(others) - 20} more" * (len(others) > 20))
     for name, reason in list(selection.left_out.items())[:10]:
         note(f"Left out {name}: {reason}")
-
-    def score(run: Run, task: Task) -> None:
-        task.submissions.score_as_final(selection.freeze(task.workspace.parent / "final" / CONTROLLER))
-
-    return _carry_out(settings, score, command="score", scored=str(path))
+    return selection
 
 
-def _carry_out(settings: RunSettings, work: Callable[[Run, Task], None], **facts: str) -> Result:
+@contextmanager
+def _begin(
+    settings: RunSettings, resumed: RunFolder | None, overrides: Sequence[str], programs: Sequence[Path], **facts: str
+) -> Iterator[tuple[Run, _Problems]]:
     key = find_or_make_key()
     problem_class = plugins.load("problem", settings.problem.name)
     problems: list[Problem[Any]] = [problem_class(settings.problem, task) for task in settings.problem.tasks]
-    splits = [Splits(problem, key) for problem in problems]
+    with_splits = [(problem, Splits(problem, key)) for problem in problems]
     backend = Unconfined() if settings.dry_run else backend_for(settings)
+    agent_backend = backend_for(settings, programs) if programs and not settings.dry_run else backend
     sandbox = None if settings.dry_run else backend.name
-    folder = RunFolder(settings, **facts, sandbox=sandbox, key_fingerprint=key.fingerprint)
-    run = Run(settings, folder, key, backend, threading.Event())
-    note(f"Run folder: {folder.path}")
+    with resumed or RunFolder.create(settings, key, **facts, sandbox=sandbox) as folder:
+        if resumed:
+            folder.mark_resumed(overrides)
+        note(f"Run folder: {folder.path}")
+        yield Run(settings, folder, key, backend, agent_backend, threading.Event()), with_splits
 
-    finals: dict[str, Any] = {}
-    with ThreadPoolExecutor(settings.parallel_workers) as pool:
+
+def _carry_out(run: Run, problems: _Problems, work: Callable[[Run, Task], None]) -> Result:
+    folder = run.folder
+    with ThreadPoolExecutor(run.settings.parallel_workers) as pool:
         futures = []
         try:
-            for problem, its_splits in zip(problems, splits, strict=True):
-                futures.append(pool.submit(_carry_out_task, run, problem, its_splits, work, finals))
+            for problem, splits in problems:
+                if folder.record["tasks"][problem.task]["state"] != "finished":
+                    futures.append(pool.submit(_carry_out_task, run, problem, splits, work))
             wait(futures)
         except KeyboardInterrupt:
             run.cancel.set()
@@ -106,22 +132,22 @@ def _carry_out(settings: RunSettings, work: Callable[[Run, Task], None], **facts
         folder.end(state)
     except OSError as error:
         raise PlayfieldError(f"{folder.path} cannot be written: {error.strerror}. The run is incomplete.") from error
-    tasks = {name: record | {"final": finals.get(name)} for name, record in folder.record["tasks"].items()}
-    return {"run": str(folder.path), "state": state, "tasks": tasks}
+    return folder.result()
 
 
-def _carry_out_task(
-    run: Run, problem: Problem[Any], splits: Splits, work: Callable[[Run, Task], None], finals: dict[str, Any]
-) -> None:
+def _carry_out_task(run: Run, problem: Problem[Any], splits: Splits, work: Callable[[Run, Task], None]) -> None:
     task = None
     try:
         if run.cancel.is_set():
             raise Cancelled
-        run.folder.update_task(problem.task, state="running")
+        record = run.folder.record["tasks"][problem.task]
+        is_resumed = record["state"] != "waiting"
+        run.folder.update_task(problem.task, state="running", **({"error": None} if "error" in record else {}))
         task = Task(run, problem, splits)
+        if is_resumed:
+            task.record("resume")
         work(run, task)
         if final := task.submissions.final:
-            finals[problem.task] = final.summary
             for row in [row for row in final.failures if "error" in row][:1]:
                 cause = row["error"].strip().rpartition("\n")[2][:200]
                 note(f"{problem.task}: episode {row['index']}: {row['outcome']}: {cause} (see final/episodes.jsonl)")
@@ -129,7 +155,7 @@ def _carry_out_task(
     except Cancelled:
         run.folder.update_task(problem.task, state="interrupted")
     except BaseException as error:  # One task's breakdown spares the others.
-        expected = isinstance(error, PlayfieldError | OSError)
+        expected = isinstance(error, PlayfieldError | OSError | Damaged)
         reason = str(error) if expected else f"{error!r}; events.jsonl has the traceback"
         with suppress(OSError):  # The disk may be full. The state is still reported.
             run.folder.update_task(problem.task, state="incomplete", error=reason)

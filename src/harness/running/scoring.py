@@ -1,13 +1,16 @@
 """Scores a frozen controller, and writes the score's folder."""
 
 import os
+import shutil
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from harness.engine.playing import Playing, Row, Rules
+from harness.errors import PlayfieldError
 from harness.problem import Problem
 from harness.running.context import Run
 from harness.running.training import Training
@@ -15,7 +18,8 @@ from harness.settings import Split, step_limit
 from harness.splits.pools import Draw
 from harness.splits.splitting import EpisodeLists, Splits
 from harness.store import receipt, summary
-from harness.store.files import write_json
+from harness.store.events import drop_torn_line
+from harness.store.files import read_json, write_json
 from harness.store.run_folder import is_seen_again
 from harness.store.snapshot import Snapshot
 from harness.store.videos import write_gif
@@ -42,26 +46,35 @@ class Scorer:
     def __init__(self, run: Run, problem: Problem[Any], splits: Splits, training: Training) -> None:
         self._run, self._problem, self._splits, self._training = run, problem, splits, training
         self._lists: dict[Split, EpisodeLists] = {}
-        self.example_given = False
+        record = run.folder.record["tasks"][problem.task]
+        self.example_given: bool = record.get("example_given", False)
         self._facts = {
             "rules_version": problem.rules_version,
             "engine": problem.engine_versions(),
             "data_fingerprint": splits.data_fingerprint,
         }
-        run.folder.update_task(
-            problem.task,
-            **self._facts,
-            starts_version=problem.starts_version,
-            held_out=[split for split in ("valid", "test") if splits.is_held_out(split)],
-            example_given=False,
-        )
+        facts = self._facts | {"starts_version": problem.starts_version}
+        for name, value in facts.items():
+            if record.get(name, value) != value:
+                raise PlayfieldError(f"its {name} was {record[name]}, and is {value}. Put back what it began with.")
+        held_out = [split for split in ("valid", "test") if splits.is_held_out(split)]
+        run.folder.update_task(problem.task, **facts, held_out=held_out, example_given=self.example_given)
 
     def position(self, split: Split) -> int:
         """How far into a split's list scoring has come."""
         return self._lists[split].position if split in self._lists else 0
 
+    def recall(self, name: str, snapshot: Snapshot, split: Split, wanted: int, offset: int) -> Score | None:
+        """The score, if it was finished before an interruption. Its stretch of the list is used up again."""
+        if name not in self._run.folder.record["tasks"][self._problem.task]["scores"]:
+            return None
+        for _ in self._lists.setdefault(split, EpisodeLists(self._splits, split)).take(wanted, offset):
+            pass
+        figures = read_json(snapshot.folder.parent / receipt.SUMMARY, summary.FORMAT)
+        return Score(name, figures, [], "", sorted(snapshot.hashes), {})
+
     def score(self, name: str, snapshot: Snapshot, split: Split, wanted: int, offset: int, videos: int = 0) -> Score:
-        """The snapshot must already be in the score's folder."""
+        """The snapshot must already be in the score's folder. Episodes that were recorded there stand."""
         run, problem, began = self._run, self._problem, time.monotonic()
         folder = snapshot.folder.parent
         rules = Rules(
@@ -72,18 +85,20 @@ class Scorer:
         )
         playing = Playing(rules, run.settings.controller, run.backend, snapshot)
         draws = self._lists.setdefault(split, EpisodeLists(self._splits, split)).take(wanted, offset)
+        played = _rows_so_far(folder / receipt.EPISODES)
         tally = summary.Tally()
         filmed: list[Row] = []
         output: list[str] = []
         failures: dict[str, list[Row]] = {}
         with (
-            (folder / receipt.EPISODES).open("xb") as episodes,
+            (folder / receipt.EPISODES).open("ab") as episodes,
             progress(f"{problem.task}/{name} on {split}", wanted) as advance,
         ):
 
             def deliver(draw: Draw, row: Row) -> None:
-                episodes.write(msgspec.json.encode(row) + b"\n")
-                episodes.flush()
+                if len(tally) >= len(played):
+                    episodes.write(msgspec.json.encode(row) + b"\n")
+                    episodes.flush()
                 tally.add(row, draw.identity, draw.family)
                 if len(filmed) < videos:
                     filmed.append(row)
@@ -93,7 +108,7 @@ class Scorer:
                     output.append(row["output"])
                 advance(1)
 
-            playing.play(draws, deliver, run.cancel)
+            playing.play(draws, deliver, run.cancel, played)
             os.fsync(episodes.fileno())
 
         earlier = run.folder.record["tasks"][problem.task]["scores"]
@@ -119,6 +134,7 @@ class Scorer:
             "controller_sha256": snapshot.sha256,
             "key_fingerprint": run.key.fingerprint,
             **self._facts,
+            **({"resumed_at": len(played)} if played else {}),
         }
         write_json(folder / receipt.SUMMARY, figures)
         for row in filmed:
@@ -127,9 +143,21 @@ class Scorer:
             except Exception as error:  # A picture that can't be drawn must not cost the score.
                 note(f"{problem.task}: no video of episode {row['index']}: {error}")
         receipt.write_receipt(folder, f"{problem.task}/{name}", snapshot.hashes, run.folder.record["config"], run.key)
-        run.folder.add_score(problem.task, name, len(tally))
+        run.folder.add_score(problem.task, name, len(tally), training=self._training.progress())
         varied = sorted(
             ((rank, row) for rows in failures.values() for rank, row in enumerate(rows)), key=lambda r: r[0]
         )
         shown = [row for _, row in varied[:_FAILURES_KEPT]]
         return Score(name, figures, shown, "".join(output), sorted(snapshot.hashes), snapshot.left_out)
+
+
+def _rows_so_far(episodes: Path) -> list[Row]:
+    """The rows of a scoring that was cut short. All else that it wrote is cleared away."""
+    for path in episodes.parent.iterdir():
+        if path.name not in (receipt.CONTROLLER, receipt.EPISODES):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    if not episodes.exists():
+        return []
+    drop_torn_line(episodes)
+    with episodes.open("rb") as lines:
+        return [msgspec.json.decode(line) for line in lines]

@@ -1,6 +1,8 @@
 """What an agent plugin works with: a sandbox on the workspace, the transcript and the budget."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,14 @@ from numpy.typing import NDArray
 from harness.batched import BatchedRules
 from harness.problem import Files, Json
 from harness.running.task import Task
-from harness.sandbox.command import Completed, run_command
+from harness.sandbox.command import Completed, Program
 from harness.sandbox.policy import Backend, Caps, Policy
 from harness.sandbox.sandbox import TOKEN_VARIABLE
 from harness.store.untrusted import reopen
 from harness.terminal import note
+
+# The command is read before it is run, so that it may be of any length and still has no input.
+_BASH = ["bash", "-c", 'eval "exec </dev/null; $(cat)"']
 
 
 class Stopped(BaseException):
@@ -21,12 +26,13 @@ class Stopped(BaseException):
 
 
 class Session:
-    def __init__(self, task: Task, backend: Backend, api_socket: Path, token: str) -> None:
-        self._task, self._backend, self._token = task, backend, token
+    def __init__(self, task: Task, backend: Backend, api_socket: Path, token: str, prompt: str) -> None:
+        self._task, self._backend = task, backend
         limits = task.settings.limits
         caps = Caps(limits.agent_memory_mb, limits.agent_max_processes, limits.agent_max_file_mb)
-        self._policy = Policy("agent", task.workspace, caps, api_socket)
-        self.task_name = task.problem.task
+        self._policy = Policy("agent", task.workspace, caps, api_socket, environment={TOKEN_VARIABLE: token})
+        self._cleanup = ExitStack()
+        self.task_name, self.prompt = task.problem.task, prompt
         self.run_settings, self.workspace = task.settings, task.workspace
         self.api_socket, self.api_token = api_socket, token
 
@@ -40,9 +46,13 @@ class Session:
         """Add to what `run.json` says about the agent."""
         self._task.describe_agent(facts)
 
+    def spent(self) -> dict[str, Any]:
+        """What has been used, before an interruption too."""
+        return self._task.budget.spent()
+
     def left(self) -> dict[str, float]:
         """What remains of each limit that is set."""
-        return dict(self._task.budget.left())
+        return self._task.budget.left()
 
     def stop_reason(self) -> str | None:
         """Why the task has ended, if it has."""
@@ -87,29 +97,43 @@ class Session:
         stdin: bytes = b"",
         environment: Mapping[str, str] | None = None,
         on_stdout: Callable[[bytes], None] | None = None,
+        seconds: float | None = None,
     ) -> Completed:
-        """Run a program in a fresh sandbox on the workspace, one at a time, until it or the task ends.
+        """Run a program in a fresh sandbox on the workspace, one at a time, until it, `seconds` or the task ends.
 
         Nothing that it started is left afterwards. `on_stdout` is given its output as it comes.
         """
-        reopen(self._task.workspace)
-        return run_command(
-            self._backend,
-            self._policy,
-            argv,
-            stdin=stdin,
-            environment={**(environment or {}), TOKEN_VARIABLE: self._token},
-            on_stdout=on_stdout,
-            should_stop=self._task.budget.must_kill,
-        )
+        budget = self._task.budget
+        with closing(self._start(argv, stdin, environment, on_stdout)) as program:
+            deadline = budget.clock.seconds + (seconds or float("inf"))
+            completed = program.follow(lambda: budget.must_kill() or budget.clock.seconds >= deadline)
+        assert completed is not None
+        timed_out = completed.ended_by == "stop" and not budget.must_kill()
+        return replace(completed, ended_by="timeout") if timed_out else completed
 
-    def shell(self, command: str) -> Completed:
+    def shell(self, command: str, seconds: float | None = None) -> Completed:
         """Run a bash script of any length as one tool call, with nothing on its standard input."""
         number = self.count_tool_call("shell", {"command": command})
-        result = self.launch(["bash", "-c", 'eval "exec </dev/null; $(cat)"'], stdin=command.encode())
+        result = self.launch(_BASH, stdin=command.encode(errors="replace"), seconds=seconds)
         self.record("tool_result", id=number, status=result.status, output=result.output, ended_by=result.ended_by)
         if result.status:
             last_line = result.output.strip().rpartition("\n")[2][:200]
-            why = {"memory": "was over limits.agent_memory_mb", "stop": "was stopped"}.get(result.ended_by or "")
-            note(f"{self.task_name}: tool call {number} {why or f'ended with status {result.status}: {last_line}'}")
+            endings = {"memory": "was over limits.agent_memory_mb", "stop": "was stopped", "timeout": "timed out"}
+            why = endings.get(result.ended_by or "", f"ended with status {result.status}: {last_line}")
+            note(f"{self.task_name}: tool call {number} {why}")
         return result
+
+    def _start(
+        self,
+        argv: Sequence[str],
+        stdin: bytes | None,
+        environment: Mapping[str, str] | None,
+        on_stdout: Callable[[bytes], None] | None,
+    ) -> Program:
+        for folder in filter(None, (self.workspace, self._policy.home)):
+            reopen(folder)
+        return Program(self._backend, self._policy, argv, stdin=stdin, environment=environment, on_stdout=on_stdout)
+
+    def close(self) -> None:
+        """For the run loop: ends whatever served the agent."""
+        self._cleanup.close()

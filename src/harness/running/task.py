@@ -1,5 +1,6 @@
 """One task of a run, as a protocol or a feature sees it."""
 
+from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
@@ -7,11 +8,13 @@ from harness.engine.episode import Episode
 from harness.problem import Files, Json, Problem
 from harness.running.budget import Budget
 from harness.running.context import Run
+from harness.running.history import read_history
 from harness.running.scoring import Scorer
 from harness.running.submissions import Submissions
 from harness.running.training import Training
 from harness.settings import step_limit
 from harness.splits.splitting import Splits
+from harness.store.concealment import Concealer
 from harness.store.events import EventLog
 
 _CLIENT = {
@@ -27,19 +30,29 @@ class Task:
         self.settings, self.problem = run.settings, problem
         folder = run.folder.path / problem.task
         self.workspace = folder / "workspace"
-        self.workspace.mkdir(parents=True)
+        self.workspace.mkdir(parents=True, exist_ok=True)
         self.state_folder = folder / "agent"
-        self._events = EventLog(folder / "events.jsonl")
-        self.training = Training(problem, splits, run.settings, self._events.record)
+        self.history = history = read_history(folder / "events.jsonl", run.folder.record["tasks"][problem.task])
+        self.concealer = Concealer()
+        self._events = EventLog(folder / "events.jsonl", self.concealer.in_text)
+        self.on_event: Callable[[str, dict[str, Any]], None] = lambda kind, fields: None
+        self.training = Training(problem, splits, run.settings, self._events.record, history)
         self._scorer = Scorer(run, problem, splits, self.training)
-        self.submissions = Submissions(folder, run.settings.controller, self._scorer, self._events)
-        self.budget = Budget(run.settings.limits, run.folder.path / "STOP", run.cancel)
+        self.submissions = Submissions(
+            folder, run.settings.controller, self._scorer, self._events, history.frozen, self.concealer
+        )
+        self.budget = Budget(run.settings.limits, run.folder.path / "STOP", run.cancel, history.spent)
         self.step_limit = step_limit(problem.max_steps, run.settings, scored=True)
         """The length of a scored episode."""
 
     def record(self, kind: str, /, **fields: Json) -> None:
         """Append an event to `events.jsonl`."""
         self._events.record(kind, **fields)
+        self.on_event(kind, fields)
+
+    def save_progress(self, **fields: Json) -> None:
+        spent, training = self.budget.spent(), self.training.progress()
+        self._run.folder.update_task(self.problem.task, spent=spent, training=training, **fields)
 
     def describe_agent(self, facts: dict[str, Json]) -> None:
         known = self._run.folder.record["tasks"][self.problem.task].get("agent", {})

@@ -8,18 +8,25 @@ from typing import Any
 
 from harness.engine.episode import Episode
 from harness.problem import Json, Problem
+from harness.running.history import History
 from harness.settings import RunSettings, step_limit
 from harness.splits.splitting import Splits
 
 
 class Training:
     def __init__(
-        self, problem: Problem[Any], splits: Splits, settings: RunSettings, record: Callable[..., None]
+        self,
+        problem: Problem[Any],
+        splits: Splits,
+        settings: RunSettings,
+        record: Callable[..., None],
+        history: History | None = None,
     ) -> None:
+        history = history or History()
         self.problem, self._splits, self._seed, self._record = problem, splits, settings.seed, record
         self._step_limit = step_limit(problem.max_steps, settings, scored=False)
-        self._episode_numbers, self._unseeded = count(), count()
-        self._explored: Counter[str] = Counter()
+        self._episode_numbers, self._draws = count(history.episodes_served), history.draws
+        self._explored: Counter[str] = Counter(history.explored)
         self._lock = threading.Lock()
 
     def episode(self, seed: int | None = None) -> Episode:
@@ -32,7 +39,7 @@ class Training:
 
     def starts(self, wanted: int, draw: int | None = None) -> list[Json]:
         """The run's next starts, or those of a numbered draw, with replacement."""
-        first = next(self._unseeded) if draw is None else draw
+        first = self._next_draw() if draw is None else draw
         self._record("served_starts", draw=first, count=wanted)
         return [self._splits.training_start("many", self._seed, first, number).start for number in range(wanted)]
 
@@ -51,5 +58,14 @@ class Training:
         with self._lock:
             return dict(sorted(self._explored.items()))
 
+    def progress(self) -> dict[str, Any]:
+        """What a resumed task needs, beside the log."""
+        return {"draws": self._draws, "explored": self.explored()}
+
+    def _next_draw(self) -> int:
+        with self._lock:
+            self._draws += 1
+            return self._draws - 1
+
     def _labels(self, seed: int | None) -> tuple[str | int, ...]:
-        return ("seed", seed) if seed is not None else ("next", self._seed, next(self._unseeded))
+        return ("seed", seed) if seed is not None else ("next", self._seed, self._next_draw())

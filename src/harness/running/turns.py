@@ -13,9 +13,12 @@ from harness.protocol import Feature, Protocol
 from harness.running.context import Run
 from harness.running.session import Session, Stopped
 from harness.running.task import Task
+from harness.running.watch import watching
+from harness.store.files import write_whole
 from harness.terminal import note
 
-_FAILED_TURNS_IN_A_ROW = 3
+_FAILED_TURNS_IN_A_ROW, _FAILED_TURNS_IN_ALL = 3, 200
+_GO_ON = "You were interrupted, through no fault of yours, and your processes may have ended. Go on where you were."
 
 T = TypeVar("T")
 
@@ -32,31 +35,45 @@ class AgentRun:
 
     def carry_out(self) -> None:
         task = self._task
-        for name, content in _merged("file", (part.files() for part in self._parts)).items():
-            (task.workspace / name).parent.mkdir(parents=True, exist_ok=True)
-            (task.workspace / name).write_text(content, encoding="utf-8")
-        prompt = "\n\n".join(filter(None, (part.prompt().strip() for part in self._parts))) + "\n"
-        (task.workspace.parent / "prompt.md").write_text(prompt, encoding="utf-8")
+        prompt_file = task.workspace.parent / "prompt.md"
+        if not task.history.has_begun:
+            for name, content in _merged("file", (part.files() for part in self._parts)).items():
+                (task.workspace / name).parent.mkdir(parents=True, exist_ok=True)
+                (task.workspace / name).write_text(content, encoding="utf-8")
+            prompt = "\n\n".join(filter(None, (part.prompt().strip() for part in self._parts))) + "\n"
+            write_whole(prompt_file, prompt.encode())
         if task.settings.dry_run:
             return
+        task.submissions.restore()
+        if task.history.ending:
+            self._run.folder.update_task(task.problem.task, stop_reason=task.history.ending)
+        else:
+            self._let_the_agent_work(prompt_file.read_text(encoding="utf-8"))
+        if "metrics" not in self._run.folder.record["tasks"][task.problem.task]:
+            metrics = _merged("metric", (part.metrics() for part in self._parts))
+            task.record("metrics", values=metrics)
+            self._run.folder.update_task(task.problem.task, metrics=metrics)
+        self._protocol.finish()
+
+    def _let_the_agent_work(self, prompt: str) -> None:
+        task, budget = self._task, self._task.budget
         try:
             self._serve_agent(prompt)
-        except Exception:
-            task.budget.stop("loop_crash")
+        except Exception as error:
+            budget.fail("loop_crash", str(error) or repr(error))
             raise
         finally:
-            reason, spent = task.budget.stop_reason(), task.budget.spent()
-            task.record("stop", reason=reason, **spent)
-            self._run.folder.update_task(task.problem.task, stop_reason=reason, spent=spent)
+            reason = budget.stop_reason()
+            task.save_progress(stop_reason=reason)
+            failure = {"failure": budget.failure} if budget.failure else {}
+            task.record("stop", reason=reason, **budget.spent(), **failure)
         if self._run.cancel.is_set():
             raise Cancelled
-        if not task.budget.turns:
+        if budget.failure:
+            raise PlayfieldError(budget.failure)
+        if not budget.turns:
             raise PlayfieldError(f"The agent was stopped before its first turn ({reason}).")
         note(f"{task.problem.task}: the agent stopped ({reason})")
-        metrics = _merged("metric", (part.metrics() for part in self._parts))
-        task.record("metrics", values=metrics)
-        self._run.folder.update_task(task.problem.task, metrics=metrics)
-        self._protocol.finish()
 
     def _serve_agent(self, prompt: str) -> None:
         # Slow to import, and scoring alone needs no server.
@@ -68,18 +85,28 @@ class AgentRun:
         api = Api(
             task.training, task.budget, token, commands, task.record, environments=self._protocol.serves_environments
         )
-        with closing(api), private_socket() as (listener, api_socket), serving(api.app, listener):
-            settings = task.settings.agent
-            session = Session(task, self._run.backend, api_socket, token)
-            with closing(plugins.load("agent", settings.name)(settings, session)) as agent:
+        settings = task.settings.agent
+        with (
+            closing(api),
+            private_socket() as (listener, api_socket),
+            serving(api.app, listener),
+            closing(Session(task, self._run.agent_backend, api_socket, token, prompt)) as session,
+            closing(plugins.load("agent", settings.name)(settings, session)) as agent,
+        ):
+            task.budget.start_clock()
+            with watching(task):
                 self._take_turns(agent, prompt)
         if api.breakdown:
             raise api.breakdown
 
     def _take_turns(self, agent: Agent[Any], prompt: str) -> None:
         task, budget = self._task, self._task.budget
-        failures, message = 0, prompt
-        budget.start_clock()
+        in_a_row = in_all = 0
+        message = self._with_budget(_GO_ON) if budget.tool_calls or budget.turns else prompt
+        if task.history.has_begun and not budget.may_take_a_turn():
+            if time.time() >= (task.settings.limits.experiment_deadline_unix or float("inf")):
+                budget.fail("walltime_limit", "its deadline has passed. Add limits.experiment_deadline_unix=null.")
+            budget.turns += 1  # The turn that was interrupted was its last.
         while budget.may_take_a_turn():
             budget.turns += 1
             calls_before = budget.tool_calls
@@ -92,19 +119,36 @@ class AgentRun:
                 return
             except ProviderError as error:
                 task.record("error", message=str(error))
-                # The turn was not the agent's to lose: it is sent again, and not counted.
+                # The turn was not the agent's to lose: it is taken again, and not counted.
                 budget.turns -= 1
-                if (failures := failures + 1) == _FAILED_TURNS_IN_A_ROW:
-                    budget.stop("agent_api")
-                    raise PlayfieldError(f"the agent failed {failures} turns in a row: {error}") from error
-                time.sleep(failures / 2)
-                if budget.stop_reason() == "walltime_limit":
-                    raise PlayfieldError(f"the agent's time ran out while it was failing: {error}") from error
+                has_worked = budget.tool_calls > calls_before
+                in_a_row, in_all = 1 if has_worked else in_a_row + 1, in_all + 1
+                message = self._with_budget(_GO_ON) if has_worked else message
+                self._after_failure(error, in_a_row, in_all)
+                if budget.stop_reason() and not budget.failure:
+                    budget.turns += 1
                 continue
-            failures = 0
+            in_a_row = 0
             budget.idle_turns = 0 if budget.tool_calls > calls_before else budget.idle_turns + 1
-            left = ", ".join(f"{amount} {name.replace('_', ' ')}" for name, amount in budget.left().items())
-            message = self._protocol.reminder() + (f"\n\nLeft: {left}." if left else "")
+            message = self._with_budget(self._protocol.reminder())
+
+    def _after_failure(self, error: ProviderError, in_a_row: int, in_all: int) -> None:
+        budget = self._task.budget
+        if error.stop_reason:
+            budget.fail(error.stop_reason, str(error))
+        elif in_a_row == _FAILED_TURNS_IN_A_ROW:
+            budget.fail("agent_api", f"the agent failed {in_a_row} turns in a row: {error}")
+        elif in_all == _FAILED_TURNS_IN_ALL:
+            budget.fail("agent_api", f"the agent failed {in_all} turns: {error}")
+        else:
+            with budget.clock.paused():
+                time.sleep(in_a_row / 2)
+            if budget.stop_reason() == "walltime_limit":
+                budget.fail("agent_api", f"the agent's time ran out while it was failing: {error}")
+
+    def _with_budget(self, message: str) -> str:
+        left = self._task.budget.left_in_words()
+        return f"{message}\n\nLeft: {left}." if left else message
 
 
 def _merged(what: str, parts: Iterable[Mapping[str, T]]) -> dict[str, T]:

@@ -56,7 +56,7 @@ class TaskReply(BaseModel):
     task: str
     action_space: dict[str, Any] | None = Field(description="`n` and `first`, or `low` and `high`.")
     commands: list[str]
-    left: dict[str, int] = Field(description="What remains of each limit that is set.")
+    left: dict[str, int | float] = Field(description="What remains of each limit that is set.")
 
 
 class ErrorReply(BaseModel):

@@ -1,9 +1,10 @@
 """A task's append-only log."""
 
 import json
+import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ FORMAT = 1
 
 
 class EventLog:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, conceal: Callable[[str], str] = str) -> None:
+        self._path, self._conceal = path, conceal
         self._lock = threading.Lock()
 
     def record(self, kind: str, /, **fields: Any) -> None:
@@ -22,7 +23,20 @@ class EventLog:
         if "NaN" in line or "Infinity" in line:  # JSON has no such numbers, so they become null.
             line = json.dumps(json.loads(line, parse_constant=lambda _: None))
         with self._lock, self._path.open("a") as file:
-            file.write(line + "\n")
+            file.write(self._conceal(line) + "\n")
+
+
+def drop_torn_line(path: Path) -> None:
+    """Cut a file back to its last whole line, so that more can be appended."""
+    with path.open("r+b") as file:
+        end = file.seek(0, os.SEEK_END)
+        while end:
+            start = file.seek(max(0, end - (1 << 16)))
+            if (newline := file.read(end - start).rfind(b"\n")) >= 0:
+                end = start + newline + 1
+                break
+            end = start
+        file.truncate(end)
 
 
 def read_events(path: Path) -> Iterator[dict[str, Any]]:

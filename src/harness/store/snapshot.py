@@ -10,8 +10,9 @@ from itertools import accumulate
 from pathlib import Path
 
 from harness.errors import Refusal
-from harness.store.files import hash_tree
+from harness.store.files import hash_file, hash_tree
 from harness.store.needs import LARGEST_SOURCE, find_needs
+from harness.store.receipt import list_files
 from harness.store.untrusted import MOST_ENTRIES, Entry, UntrustedFolder
 
 ENTRY = "solution.py"
@@ -47,6 +48,23 @@ def _copy_or_share(source: str, target: str) -> None:
             os.link(source, target)
             return
     shutil.copy(source, target)
+
+
+def reopen_snapshot(folder: Path) -> Snapshot:
+    """A copy that was frozen earlier, with the hashes that its files have now."""
+    untrusted = UntrustedFolder(folder)
+    entries = untrusted.entries()
+    hashes = {path: hash_file(folder / path) for path in list_files(folder)}
+    if ENTRY not in entries:
+        return Snapshot(folder, hashes)
+    needs = find_needs(ENTRY, entries, lambda path: _source(untrusted, path, entries[path]))
+    return Snapshot(folder, hashes, {}, sorted(needs.libraries)[:_MOST_PRELOADED], _sources(needs.modules, entries))
+
+
+def _sources(modules: list[str], entries: dict[str, Entry]) -> list[str]:
+    modules = modules[:_MOST_PRELOADED]
+    sizes = accumulate(entries[path].size for path in modules)
+    return [path for path, size in zip(modules, sizes, strict=True) if size <= 1 << 20]
 
 
 def empty_snapshot(target: Path) -> Snapshot:
@@ -96,9 +114,7 @@ class Selection:
                     shutil.rmtree(target)
                     raise Refusal(f"{path} {error}. Make it an ordinary, readable file.") from error
                 left_out[path] = str(error)
-        modules = self._needs.modules[:_MOST_PRELOADED]
-        sizes = accumulate(self._entries[path].size for path in modules)
-        sources = [self._stored_name(path) for path, size in zip(modules, sizes, strict=True) if size <= 1 << 20]
+        sources = [self._stored_name(path) for path in _sources(self._needs.modules, self._entries)]
         return Snapshot(target, hashes, left_out, sorted(self._needs.libraries)[:_MOST_PRELOADED], sources)
 
     def _stored_name(self, path: str) -> str:

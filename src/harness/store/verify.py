@@ -44,9 +44,7 @@ class Verification:
 
 def verify(path: Path, data: Path | None = None) -> Verification:
     """`data` replaces the run's `problem.data`, for a machine that keeps the levels elsewhere."""
-    if not (path / run_folder.RUN_FILE).exists():
-        hint = f"Try {path / 'latest'}." if (path / "latest").exists() else "Give the folder that holds one."
-        raise InputError(f"{path} is not a run folder: it has no {run_folder.RUN_FILE}. {hint}")
+    run_folder.require_run(path)
     result = Verification()
     try:
         run = read_json(path / run_folder.RUN_FILE, run_folder.FORMAT)

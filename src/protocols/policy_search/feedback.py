@@ -22,6 +22,7 @@ def feedback(task: Task, score: Score) -> dict[str, Json]:
         "files": score.files[:_MOST_FILES_NAMED],
         "left_out": dict(islice(score.left_out.items(), _MOST_FILES_NAMED)),
         "output": score.output,
+        "left": task.budget.left(),
     }
     return {name: value for name, value in reply.items() if value or name == "errors"}
 

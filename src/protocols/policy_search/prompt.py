@@ -82,6 +82,6 @@ submitted nothing, `solution.py` is scored as it stands."""
 
 
 def _limits(task: Task) -> str:
-    left = task.budget.left()
-    listed = ", ".join(f"{amount} {name.replace('_', ' ')}" for name, amount in left.items())
-    return f"## Limits\n\nThe task ends when any of these runs out: {listed}." if left else ""
+    left = task.budget.left_in_words()
+    ask = "`python framework/control.py Left` tells what is left."
+    return f"## Limits\n\nThe task ends when any of these runs out: {left}. {ask}" if left else ""

@@ -22,7 +22,10 @@ def main(arguments: list[str]) -> int:
     try:
         if len(arguments) not in (1, 2) or arguments[0].startswith("-"):
             commands = " | ".join(request("GET", "/v1/task")["commands"])
-            raise FrameworkError(f"usage: python framework/control.py {commands}")
+            raise FrameworkError(f"usage: python framework/control.py {commands} | Left")
+        if arguments == ["Left"]:
+            print(layout(request("GET", "/v1/task")["left"]))
+            return 0
         options = json.loads(arguments[1]) if len(arguments) == 2 else None
         print(layout(request("POST", f"/v1/commands/{quote(arguments[0], safe='')}", options)))
     except FrameworkError as error:

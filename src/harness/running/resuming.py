@@ -1,0 +1,55 @@
+"""Takes up a run that did not finish."""
+
+import hmac
+from collections.abc import Sequence
+from pathlib import Path
+
+from omegaconf import OmegaConf
+
+from harness import plugins
+from harness.config import settings_from_values
+from harness.errors import InputError
+from harness.running.experiment import Result, run_experiment, score_controller
+from harness.settings import RunSettings
+from harness.splits.key import KEY_VARIABLE, find_key
+from harness.store.run_folder import RunFolder, sign_setup
+
+_CHANGEABLE = (
+    "parallel_workers",
+    "controller.workers",
+    "limits.agent_memory_mb",
+    "limits.agent_max_processes",
+    "limits.agent_max_file_mb",
+    "limits.experiment_deadline_unix",
+)
+
+
+def resume(path: Path, overrides: Sequence[str] = ()) -> Result:
+    with RunFolder.reopen(path) as folder:
+        record = folder.record
+        if record["state"] in ("finished", "dry_run"):
+            return folder.result()
+        key = find_key()
+        if key is None or key.fingerprint != record.get("key_fingerprint"):
+            raise InputError(f"{path} was made with another key. Set {KEY_VARIABLE} to {record['key_fingerprint']}'s.")
+        # Its settings name programs to run and a host to send an API key to, so they must be the user's own.
+        if not hmac.compare_digest(sign_setup(record, key), str(record.get("signature"))):
+            raise InputError(f"the settings in {path}/run.json were changed after it started. Start a new run.")
+        settings = _settings(folder, overrides)
+        if record["command"] == "score":
+            return score_controller(Path(record["scored"]), settings, folder, overrides)
+        return run_experiment(settings, folder, overrides)
+
+
+def _settings(folder: RunFolder, overrides: Sequence[str]) -> RunSettings:
+    values = folder.record["config"]
+    own = plugins.load("agent", values["agent"]["name"]).settings_class.changeable_on_resume
+    changeable = [*_CHANGEABLE, *(f"agent.{name}" for name in own)]
+    values = {name: dict(value) if isinstance(value, dict) else value for name, value in values.items()}
+    for override in overrides:
+        key, _, text = override.partition("=")
+        if key not in changeable:
+            raise InputError(f"{key} would change the experiment. A resumed run may be given {', '.join(changeable)}.")
+        group, _, name = key.rpartition(".")
+        (values[group] if group else values)[name] = OmegaConf.from_dotlist([f"value={text}"])["value"]
+    return settings_from_values(values)

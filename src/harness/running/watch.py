@@ -1,0 +1,70 @@
+"""Follows a working agent: a line in the terminal, and what it has spent in `run.json`."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from harness.running.task import Task
+from harness.terminal import status
+
+_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_SAVES = 0.25, 3
+_LONGEST_ACTION = 160
+
+
+@contextmanager
+def watching(task: Task) -> Iterator[None]:
+    done = threading.Event()
+    line = _Line(task)
+    task.on_event = line.take
+
+    def follow() -> None:
+        saved = time.monotonic()
+        with status() as show:
+            while not done.wait(_SECONDS_BETWEEN_LOOKS):
+                if line.action:
+                    show(line.text())
+                if time.monotonic() - saved >= _SECONDS_BETWEEN_SAVES:
+                    saved = time.monotonic()
+                    with suppress(OSError):  # A full disk is reported by whoever needs it next.
+                        task.save_progress()
+
+    thread = threading.Thread(target=follow, name="watch", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+class _Line:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self.action = ""
+
+    def take(self, kind: str, fields: dict[str, Any]) -> None:
+        if kind == "tool_call":
+            given = fields["input"]
+            first = next(iter(given.values()), "") if isinstance(given, dict) else given
+            self.action = f"{fields['name']}: {' '.join(str(first)[: _LONGEST_ACTION * 2].split())}"[:_LONGEST_ACTION]
+        elif kind == "retry":
+            self.action = f"waiting {fields['wait_seconds']:.0f} s for the provider"
+        elif kind == "tool_result":
+            self.action = "thinking"
+
+    def text(self) -> str:
+        task, budget = self._task, self._task.budget
+        parts = [f"turn {budget.turns}", f"{budget.tool_calls} tool calls", f"{len(task.submissions)} submissions"]
+        if budget.tokens:
+            cost = "cost unknown" if budget.cost_usd is None else f"${budget.cost_usd:,.2f}"
+            parts += [f"{budget.tokens:,} tokens", cost]
+        left = budget.left().get("seconds")
+        parts.append(f"{_duration(budget.clock.seconds)} spent" if left is None else f"{_duration(left)} left")
+        return f"{task.problem.task}: {', '.join(parts)} | {self.action}"
+
+
+def _duration(seconds: float) -> str:
+    minutes, seconds = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"

@@ -1,0 +1,56 @@
+"""Keeps a login out of a run folder, even when the agent that holds it prints or copies it."""
+
+import os
+import stat
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+_CHUNK = 1 << 20
+_SHORTEST = 12  # Anything shorter would be found in innocent text.
+
+
+class Concealer:
+    def __init__(self) -> None:
+        self._sources: list[Callable[[], Iterable[str]]] = []
+        self._known: set[str] = set()
+
+    def add(self, source: Callable[[], Iterable[str]]) -> None:
+        """The source is asked anew each time, as a login refreshes itself."""
+        self._sources.append(source)
+
+    def in_text(self, text: str) -> str:
+        for secret in self._secrets():
+            text = text.replace(secret, "[concealed]")
+        return text
+
+    def in_folder(self, root: Path) -> None:
+        """Overwrite every copy in place. No link is followed."""
+        if not (secrets := [secret.encode() for secret in self._secrets()]) or not root.exists():
+            return
+        for _, _, names, folder in os.fwalk(root):
+            for name in names:
+                with suppress(OSError):
+                    _overwrite(name, folder, secrets)
+
+    def _secrets(self) -> list[str]:
+        for source in self._sources:
+            self._known = self._known | {secret for secret in source() if len(secret) >= _SHORTEST}
+        return sorted(self._known, key=len, reverse=True)
+
+
+def _overwrite(name: str, folder: int, secrets: Collection[bytes]) -> None:
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    with open(os.open(name, os.O_RDONLY | flags, dir_fd=folder), "rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            return
+        overlap = max(map(len, secrets))
+        for offset in range(0, status.st_size, _CHUNK):
+            clean = chunk = os.pread(file.fileno(), _CHUNK + overlap, offset)
+            for secret in secrets:
+                clean = clean.replace(secret, b"x" * len(secret))
+            if clean != chunk:
+                os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode) | stat.S_IWUSR)
+                with open(f"/proc/self/fd/{file.fileno()}", "r+b", buffering=0) as writable:
+                    os.pwrite(writable.fileno(), clean, offset)
