@@ -90,6 +90,11 @@ class LightsOut(harness.Problem[LightsOutSettings]):
     def action_space(self) -> harness.Discrete:
         return harness.Discrete(self.max_steps)
 
+    def batched(self) -> harness.BatchedRules:
+        from lights_out.batched import BatchedLights  # Here, so that only trainers need JAX.
+
+        return BatchedLights(self.settings.side)
+
     def describe_interface(self) -> str:
         return f"`obs.frame` is a list of rows of 0 and 1. An action is an integer from 0 to {self.max_steps - 1}."
 
