@@ -21,7 +21,7 @@ IS_TOO_OLD_FOR_ARC = $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= 
 ARC_VENV := .venv/py312
 ARC_BIN = $$($(IS_TOO_OLD_FOR_ARC) && echo $(ARC_VENV)/bin || echo $(BIN))
 
-.PHONY: run test check lint test-all test-arc bench doctor probe viz install install-all install-arc bubblewrap
+.PHONY: run test check lint test-all test-arc bench agentcheck doctor probe viz install install-all install-arc bubblewrap
 .NOTPARALLEL:
 
 run: install $(addprefix install-,$(RUN_EXTRAS))
@@ -50,7 +50,7 @@ lint: install-dev
 bench: install
 	@$(BIN)/python -m benchmarks $(value ARGS)
 
-doctor probe: install
+agentcheck doctor probe: install
 	@$(BIN)/playfield $@ $(value ARGS)
 
 viz: install
@@ -58,7 +58,7 @@ viz: install
 
 install: $(VENV)/.installed bubblewrap
 
-install-all: install-dev $(addprefix install-,$(CPU_EXTRAS))
+install-all: install-dev install-agents install-wandb $(addprefix install-,$(CPU_EXTRAS))
 	@$(IS_TOO_OLD_FOR_ARC) || $(MAKE) --no-print-directory install-arc
 
 install-arc: $(VENV)/.installed

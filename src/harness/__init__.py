@@ -2,6 +2,12 @@
 
 from harness.agent import Agent
 from harness.authoring import check_problem, connect
+from harness.backends.client import RequestRefused
+from harness.backends.finding import ask_version, find_program
+from harness.backends.link import Login
+from harness.backends.model_agent import Installation, ModelAgent
+from harness.backends.program_agent import ProgramAgent
+from harness.backends.settings import ModelSettings, ProgramSettings, SubscriptionSettings
 from harness.batched import BatchedRules
 from harness.datasets import DataSet
 from harness.errors import InputError, InvalidAction, ProviderError, Refusal, unknown_name
@@ -34,26 +40,36 @@ __all__ = [
     "Game",
     "Generated",
     "InputError",
+    "Installation",
     "InvalidAction",
     "Json",
     "LevelFiles",
     "Listed",
+    "Login",
+    "ModelAgent",
+    "ModelSettings",
     "OfficialSplits",
     "PluginSettings",
     "Problem",
     "ProblemSettings",
+    "ProgramAgent",
+    "ProgramSettings",
     "Protocol",
     "ProviderError",
     "Refusal",
+    "RequestRefused",
     "RunSettings",
     "Score",
     "Session",
     "Settings",
     "Source",
+    "SubscriptionSettings",
     "Task",
     "UserPath",
+    "ask_version",
     "check_problem",
     "connect",
+    "find_program",
     "progress",
     "read_text",
     "unknown_name",

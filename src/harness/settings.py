@@ -29,7 +29,7 @@ def _one_component(name: str) -> str:
     return name
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     if value is None:
         return []
     return [value] if isinstance(value, str) else value
@@ -63,7 +63,7 @@ class PluginSettings(Settings):
 
 
 class ProblemSettings(PluginSettings):
-    tasks: Annotated[list[FolderName], BeforeValidator(_as_list)] = []
+    tasks: Annotated[list[FolderName], BeforeValidator(as_list)] = []
     """The tasks to run; empty for the problem's default."""
     data: UserPath | None = None
     """A level file or a data set's folder."""
@@ -148,7 +148,7 @@ class RunSettings(Settings):
     limits: Limits = Limits()
     sandbox: bool = True
     """`false` runs agents and controllers unconfined, and is stamped on every result."""
-    sandbox_read_only: Annotated[list[UserPath], BeforeValidator(_as_list)] = []
+    sandbox_read_only: Annotated[list[UserPath], BeforeValidator(as_list)] = []
     """More paths that agents and controllers may read."""
     dry_run: bool = False
     """Write the workspace and the prompt, and start nothing."""

@@ -57,6 +57,16 @@ def note(text: str) -> None:
 
 
 @contextmanager
+def quiet() -> Iterator[None]:
+    """Keep the notes of a trial run from the user."""
+    was_quiet, _console.quiet = _console.quiet, True
+    try:
+        yield
+    finally:
+        _console.quiet = was_quiet
+
+
+@contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar; in a log file the bar is a line now and then."""
     if not _console.is_terminal:

@@ -1,3 +1,5 @@
-from agents.scripted import ScriptedAgent as Alan
+"""`agent=alan`."""
+
+from agents.alan.agent import Alan
 
 __all__ = ["Alan"]

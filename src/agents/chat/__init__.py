@@ -1,3 +1,5 @@
-from agents.scripted import ScriptedAgent as Chat
+"""`agent=chat`."""
+
+from agents.chat.agent import Chat
 
 __all__ = ["Chat"]

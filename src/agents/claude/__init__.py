@@ -1,3 +1,5 @@
-from agents.scripted import ScriptedAgent as Claude
+"""`agent=claude`."""
+
+from agents.claude.agent import Claude
 
 __all__ = ["Claude"]

@@ -1,3 +1,5 @@
-from agents.scripted import ScriptedAgent as Codex
+"""`agent=codex`."""
+
+from agents.codex.agent import Codex
 
 __all__ = ["Codex"]

@@ -8,14 +8,26 @@ from dataclasses import dataclass
 from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from harness import extras, plugins
+from harness.backends.model_agent import ModelAgent, model_agents
 from harness.errors import PlayfieldError
-from harness.paths import cache_folder
+from harness.paths import cache_folder, scratch_folder
+from harness.sandbox import gpu
 from harness.sandbox.choice import confining_backend, try_out
+from harness.sandbox.command import run_command
+from harness.sandbox.policy import Caps, Policy
 from harness.splits.key import KEY_VARIABLE, find_key, key_file
 
-_OWN_PACKAGES = ("harness", "problems", "protocols", "agents")
+_OWN_PACKAGES = ("harness", "problems", "protocols", "agents", "viewer")
+_COUNT_GPUS = """
+import ctypes, sys
+driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+if error := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+    sys.exit(f"CUDA error {error}")
+print(count.value)
+"""
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,7 @@ class Finding:
     name: str
     ok: bool
     detail: str
+    warning: bool = False
 
 
 def examine() -> list[Finding]:
@@ -32,6 +45,7 @@ def examine() -> list[Finding]:
         "packages": _packages,
         "plugins": _plugins,
         "key": _key,
+        "gpu": _gpu,
         "cache": lambda: str(_writable(cache_folder(), "XDG_CACHE_HOME")),
     }
     findings = []
@@ -40,7 +54,32 @@ def examine() -> list[Finding]:
             findings.append(Finding(name, True, check()))
         except PlayfieldError as error:
             findings.append(Finding(name, False, str(error)))
-    return findings
+    return [*findings, *(_backend(name, agent) for name, agent in model_agents().items())]
+
+
+def _backend(name: str, agent: type[ModelAgent[Any]]) -> Finding:
+    """Each is optional, so one that is missing is no failure."""
+    try:
+        found = agent.installation(agent.settings_class(name=name))
+    except PlayfieldError as error:
+        return Finding(name, True, str(error), warning=True)
+    if not agent.tested_versions or found.version in agent.tested_versions:
+        return Finding(name, True, f"{found.version} at {found.executable}")
+    advice = f"Tested: {', '.join(agent.tested_versions)}. `playfield agentcheck` tries this one at no cost."
+    return Finding(name, True, f"{found.version} at {found.executable} is untested. {advice}", warning=True)
+
+
+def _gpu() -> str:
+    if not gpu.devices():
+        return "none; nothing needs one but the GPU presets"
+    with scratch_folder() as folder:
+        folder.chmod(0o755)
+        policy = Policy("controller", folder, Caps(4096, 128, 64), gpu=True)
+        result = run_command(confining_backend(), policy, [sys.executable, "-c", _COUNT_GPUS])
+    said = result.output.strip().rpartition("\n")[2]
+    if result.status:
+        raise PlayfieldError(f"a sandbox cannot use the GPU ({said}). Check the driver, and who may open /dev/nvidia*.")
+    return f"{said} visible inside the sandbox, with controller.gpu=true"
 
 
 def _sandbox() -> str:
@@ -61,7 +100,7 @@ def _packages() -> str:
     home = Path(__file__).parents[2]
     for package in _OWN_PACKAGES:
         spec = find_spec(package)
-        if spec and spec.origin and Path(spec.origin).parent != home / package:
+        if spec and spec.origin and Path(spec.origin).parent not in (home / package, home.parent / package):
             raise PlayfieldError(
                 f"{spec.origin} shadows Playfield's `{package}`. Take it off PYTHONPATH, or rename it."
             )

@@ -1,4 +1,4 @@
-"""`playfield verify`, `doctor` and `probe`."""
+"""`playfield verify`, `doctor`, `probe` and `agentcheck`."""
 
 from argparse import Namespace
 from dataclasses import asdict
@@ -23,7 +23,10 @@ def doctor(arguments: Namespace) -> int:
 
     findings = examine()
     passed = all(finding.ok for finding in findings)
-    lines = columns((("ok" if one.ok else "FAILED", one.name, one.detail) for one in findings), indent="")
+    lines = columns(
+        (("FAILED" if not one.ok else "WARNING" if one.warning else "ok", one.name, one.detail) for one in findings),
+        indent="",
+    )
     emit(arguments, {"ok": passed, "checks": [asdict(finding) for finding in findings]}, lines)
     return 0 if passed else 1
 
@@ -37,4 +40,19 @@ def probe(arguments: Namespace) -> int:
     lines = columns([("", "Rule", "Attempt", "Sandboxed", "Control"), *rows], indent="")
     verdict = "The sandbox holds." if passed else "THE SANDBOX DOES NOT HOLD, or a control did not work."
     emit(arguments, {"ok": passed, "probes": [asdict(result) for result in results]}, [*lines, "", verdict])
+    return 0 if passed else 1
+
+
+def agentcheck(arguments: Namespace) -> int:
+    from harness.checks.agentcheck import check_agents
+
+    checks = check_agents(arguments.overrides, live=arguments.live)
+    passed = all(False not in (one.bare, one.sandboxed, one.live) for one in checks.values())
+    words = {True: "ok", False: "FAILED", None: "-"}
+    rows = [
+        (name, one.version or "-", words[one.bare], words[one.sandboxed], words[one.live], " ".join(one.notes))
+        for name, one in checks.items()
+    ]
+    lines = columns([("Agent", "Version", "Bare", "Sandboxed", "Live", ""), *rows], indent="")
+    emit(arguments, {"ok": passed, "agents": {name: asdict(one) for name, one in checks.items()}}, lines)
     return 0 if passed else 1

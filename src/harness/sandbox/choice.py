@@ -75,6 +75,4 @@ def _check_shareable(key: str, path: Path, secrets: list[Path]) -> None:
     if any(Path(folder).is_relative_to(path) for folder in _SPECIAL_FOLDERS):
         raise InputError(f"{key}: {path} would cover the sandbox's own folders. Name a folder inside it.")
     if any(path.resolve().is_relative_to(secret.resolve()) for secret in secrets):
-        raise InputError(
-            f"{key}: {path} holds levels, run records or the key. Copy what you need elsewhere."
-        )
+        raise InputError(f"{key}: {path} holds levels, run records or the key. Copy what you need elsewhere.")

@@ -1,0 +1,19 @@
+name: chat
+model: null
+effort: null
+base_url: null
+api_key_variable: null
+price:
+  input: null
+  output: null
+  cache_read: null
+  cache_write: null
+max_outage_seconds: 1800.0
+stall_seconds: 600.0
+tools: auto
+context_window: null
+max_reply_tokens: null
+temperature: null
+tool_seconds: 600.0
+max_output_chars: 12000
+request: {}

@@ -1,0 +1,90 @@
+"""The messages so far: stored for `playfield resume`, and made shorter when they no longer fit."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from harness import InputError
+
+Message = dict[str, Any]
+
+_FORMAT = 1
+_OPENING = 2  # The system message and the task stay for good.
+_SHORT_OUTPUT = 300
+_LEFT_OUT = "\n\n(Some earlier messages no longer fit and were left out. Your files are as you left them.)"
+
+
+class Conversation:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        stored = json.loads(file.read_bytes()) if file.exists() else {"format": _FORMAT}
+        if stored["format"] > _FORMAT:
+            raise InputError(f"{file} is from a newer Playfield. Upgrade it.")
+        self.messages: list[Message] = stored.get("messages", [])
+        self.tools: str | None = stored.get("tools")
+        """`native` or `text`, once it is known."""
+        self._answer_open_calls()
+
+    def add(self, message: Message) -> None:
+        if message["role"] == "user" and self.messages and self.messages[-1]["role"] == "user":
+            # Many chat templates insist that the two sides take turns.
+            if not self.messages[-1]["content"].endswith(message["content"]):
+                self.messages[-1]["content"] += f"\n\n{message['content']}"
+        else:
+            self.messages.append(message)
+        self.save()
+
+    def save(self) -> None:
+        draft = self._file.with_suffix(".tmp")
+        with draft.open("w") as file:
+            json.dump({"format": _FORMAT, "tools": self.tools, "messages": self.messages}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._file)
+
+    def size(self) -> int:
+        return len(json.dumps(self.messages, ensure_ascii=False))
+
+    def shrink(self, share: float) -> bool:
+        """Come down to a share of the size, losing the least useful first. Return whether anything could go."""
+        before = self.size()
+        wanted = before * share
+        for message in self.messages[_OPENING:-2]:
+            if self.size() > wanted and message["role"] != "assistant":
+                message["content"] = shortened(message["content"], _SHORT_OUTPUT)
+        while self.size() > wanted and self._drop_oldest(keep_last=True):
+            pass
+        for message in self.messages[_OPENING:]:
+            if (excess := self.size() - wanted) > 0:
+                message["content"] = shortened(message["content"], max(_SHORT_OUTPUT, len(message["content"]) - excess))
+        if self.size() >= before and not self._drop_oldest(keep_last=False):
+            return False
+        self.save()
+        return True
+
+    def _drop_oldest(self, *, keep_last: bool) -> bool:
+        """A reply goes together with the results of its calls."""
+        replies = [index for index, message in enumerate(self.messages) if message["role"] == "assistant"]
+        if len(replies) <= keep_last:
+            return False
+        del self.messages[replies[0] : replies[1] if len(replies) > 1 else None]
+        if _LEFT_OUT not in self.messages[1]["content"]:
+            self.messages[1]["content"] += _LEFT_OUT
+        return True
+
+    def _answer_open_calls(self) -> None:
+        """A kill during a tool call leaves it with no result, which a server would refuse."""
+        last = max((index for index, one in enumerate(self.messages) if one["role"] == "assistant"), default=None)
+        if last is not None:
+            answered = {message.get("tool_call_id") for message in self.messages[last:]}
+            for call in self.messages[last].get("tool_calls", []):
+                if call["id"] not in answered:
+                    self.messages.append({"role": "tool", "tool_call_id": call["id"], "content": "Interrupted."})
+
+
+def shortened(text: str, most: float) -> str:
+    half = int(most) // 2
+    if len(text) <= most + 60:  # The mark itself takes room.
+        return text
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

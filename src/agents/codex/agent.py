@@ -1,0 +1,185 @@
+"""Codex, headless."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from agents.codex.configuration import TOKEN_VARIABLE, configuration
+from harness import (
+    InputError,
+    Installation,
+    Login,
+    ProgramAgent,
+    Session,
+    SubscriptionSettings,
+    UserPath,
+    ask_version,
+    find_program,
+)
+
+_HOSTS = ("chatgpt.com", "auth.openai.com")
+_CODE_MODE_HOST = "codex-code-mode-host"
+# HOME is the agent's, so its files are written from inside the sandbox.
+_START = """
+mkdir -p ~/.codex && rm -rf ~/.codex/config.toml ~/.codex/auth.json && printf %s "$CONFIG" > ~/.codex/config.toml || exit
+[ -z "$PLAYFIELD_LOGIN" ] || ln -s "$PLAYFIELD_LOGIN" ~/.codex/auth.json
+unset CONFIG; exec "$@"
+"""
+_USAGE_LIMIT = re.compile(r"usage limit|quota exceeded", re.IGNORECASE)
+_BAD_LOGIN = re.compile(r"status 401|401 Unauthorized|sign in again|log in again", re.IGNORECASE)
+_USAGE = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
+
+
+class CodexSettings(SubscriptionSettings):
+    model: str = "gpt-5.5"
+    """The model's name at its provider."""
+    login_file: UserPath | None = None
+    """The subscription's login; null for auth.json in $CODEX_HOME or ~/.codex."""
+
+    changeable_on_resume = (*SubscriptionSettings.changeable_on_resume, "login_file")
+
+
+class Codex(ProgramAgent[CodexSettings]):
+    """OpenAI's Codex, with its shell and patch tools."""
+
+    settings_class = CodexSettings
+    tested_versions = ("0.169.0",)
+    lost_conversation = re.compile("no rollout found|thread not found", re.IGNORECASE)
+
+    def __init__(self, settings: CodexSettings, session: Session) -> None:
+        super().__init__(settings, session)
+        self._totals_file = session.state_folder / "totals.json"
+
+    @classmethod
+    def api(cls, settings: CodexSettings) -> Literal["responses"]:
+        return "responses"
+
+    @classmethod
+    def installation(cls, settings: CodexSettings) -> Installation:
+        program = _native(find_program(settings, "codex", "codex_cli_bin", "bin/codex"))
+        if not program.with_name(_CODE_MODE_HOST).is_file():
+            # Without it every tool call of most models fails, and Codex still exits with 0.
+            raise InputError(f"{program} has no {_CODE_MODE_HOST} beside it. Run `make install-codex`.")
+        package = program.parents[1]
+        is_packaged = (package / "codex-package.json").is_file()
+        paths = (package,) if is_packaged else (program, *program.parent.glob("codex-*"))
+        return Installation(program, ask_version(str(program), "--version"), paths)
+
+    @classmethod
+    def login(cls, settings: CodexSettings) -> Login | None:
+        if settings.login != "subscription":
+            return None
+        own_home = os.environ.get("CODEX_HOME") or Path.home() / ".codex"
+        file = Path(settings.login_file or Path(own_home, "auth.json")).resolve()
+        if not _stored_login(file).get("tokens"):
+            store = "codex login -c cli_auth_credentials_store=file"
+            raise InputError(f"{file} holds no ChatGPT login. Run `{store}`, or set agent.login_file.")
+        if _stored_login(file).get("OPENAI_API_KEY"):
+            raise InputError(f"{file} also holds an API key, which the agent could spend. Set that field to null.")
+        return Login(settings.login_hosts or _HOSTS, lambda: _secrets(file), file)
+
+    def command(self) -> tuple[Sequence[str], Mapping[str, str]]:
+        argv = ["bash", "-c", _START, "codex", self.executable, "exec", "--json", "--skip-git-repo-check"]
+        argv += ["--strict-config", "--dangerously-bypass-approvals-and-sandbox"]
+        argv += ["resume", "--", self.conversation, "-"] if self.conversation else ["-"]
+        settings = self.settings
+        environment = {"CONFIG": configuration(settings.model, settings.effort, self.link.url, settings.base_url)}
+        if self.link.url:
+            environment[TOKEN_VARIABLE] = self.link.token
+        elif settings.base_url:
+            environment["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = settings.base_url.removesuffix("/v1") + "/oauth/token"
+        return argv, environment
+
+    def read(self, event: dict[str, Any]) -> bool:
+        match event["type"]:
+            case "thread.started":
+                self._thread = str(event["thread_id"])
+            case "item.started" | "item.updated" | "item.completed" as kind:
+                return self._item(event["item"], is_complete=kind == "item.completed")
+            case "turn.completed":
+                self.remember(self._thread)
+                self.transcript.end_turn()
+                self._own_usage(event["usage"])
+            case "turn.failed":
+                self.transcript.end_turn(event["error"]["message"] or "the turn failed")
+                self._complaint(event["error"]["message"])
+            case "error":  # Mere retries are among these.
+                self.transcript.notice(event["message"])
+                self._complaint(event["message"])
+            case kind:
+                return bool(kind == "turn.started")
+        return True
+
+    def _item(self, item: dict[str, Any], *, is_complete: bool) -> bool:
+        transcript, kind = self.transcript, item["type"]
+        if kind != "error":
+            self.remember(self._thread)
+        if kind in ("command_execution", "file_change", "mcp_tool_call", "web_search"):
+            given = {name: item[name] for name in ("command", "changes", "tool", "arguments", "query") if name in item}
+            transcript.tool_call(item["id"], "shell" if kind == "command_execution" else kind, given)
+            if is_complete:
+                status = item.get("exit_code", int(item.get("status") == "failed"))
+                transcript.tool_result(item["id"], item.get("aggregated_output") or "", status)
+        elif kind not in ("agent_message", "reasoning", "error"):
+            return False
+        elif is_complete:
+            write = {"agent_message": transcript.message, "reasoning": transcript.reasoning}.get(
+                kind, transcript.notice
+            )
+            write(item["message" if kind == "error" else "text"])
+        return True
+
+    def _complaint(self, message: str) -> None:
+        """Codex tells a status in prose alone. Behind the gateway, that has seen the status itself."""
+        if self.link.url:
+            return
+        if _USAGE_LIMIT.search(message):
+            self.transcript.give_up("usage_limit", f"the subscription's limit is reached: {message}")
+        elif _BAD_LOGIN.search(message):
+            advice = "Run `codex login`, or use agent.login=key."
+            self.transcript.give_up("agent_api", f"the login was turned down. {advice} ({message})")
+
+    def _own_usage(self, totals: dict[str, int]) -> None:
+        """Its totals cover the whole conversation."""
+        if self.link.url:
+            return
+        before: dict[str, Any] = {}
+        with suppress(OSError, ValueError):
+            before = json.loads(self._totals_file.read_text())
+        before = before if before.get("thread") == self._thread else {}
+        given, cached, output, reasoning = (totals[name] - before.get(name, 0) for name in _USAGE)
+        self._totals_file.write_text(json.dumps({"format": 1, "thread": self._thread, **totals}))
+        self.transcript.own_usage(
+            self.settings.model,
+            input_tokens=given - cached,
+            cache_read_tokens=cached,
+            output_tokens=output,
+            reasoning_tokens=reasoning,
+        )
+
+
+def _native(program: Path) -> Path:
+    """npm puts a script on PATH, which only starts the real program."""
+    if program.suffix != ".js":
+        return program
+    package = program.parents[1]
+    for folder in (package / "node_modules/@openai", package.parent):
+        for found in sorted(folder.glob("codex-linux-*/vendor/*/bin/codex")):
+            return found
+    raise InputError(f"{program} is a script, and Codex itself is not beside it. Run `make install-codex`.")
+
+
+def _stored_login(file: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, RecursionError), file.open("rb") as content:
+        if isinstance(login := json.loads(content.read(1 << 20)), dict):
+            return login
+    return {}
+
+
+def _secrets(file: Path) -> Iterator[str]:
+    if isinstance(tokens := _stored_login(file).get("tokens"), dict):
+        yield from (value for name, value in tokens.items() if name.endswith("_token") and isinstance(value, str))

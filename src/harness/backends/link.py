@@ -1,0 +1,105 @@
+"""Opens the one way out of an agent's sandbox: the gateway or, for a subscription, the tunnel."""
+
+import fcntl
+import os
+import secrets
+import socket
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from harness.errors import InputError
+from harness.gateway.provider import Provider
+from harness.running.session import Session
+from harness.sandbox.policy import Relay
+
+_PORT_IN_THE_SANDBOX = 47821
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
+
+
+@dataclass(frozen=True)
+class Login:
+    """A subscription's login, which the program holds itself."""
+
+    hosts: Sequence[str]
+    secrets: Callable[[], Iterable[str]]
+    """What must never reach the run folder, as it is now."""
+    file: Path | None = None
+    """A file that the program reads and refreshes. In the sandbox, `$PLAYFIELD_LOGIN` names it."""
+
+
+@dataclass(frozen=True)
+class Link:
+    url: str | None = None
+    """The gateway as the sandbox sees it, without /v1; None under a subscription."""
+    token: str = field(default="", repr=False)
+    """Stands in for the key."""
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+    socket_path: str | None = None
+    """Where trusted code finds the gateway, if not at `url`."""
+    settle: Callable[[], None] = lambda: None
+
+
+def certificates() -> Path:
+    """The sandbox has no /etc/ssl."""
+    import certifi
+
+    return Path(os.environ.get("SSL_CERT_FILE") or certifi.where()).absolute()
+
+
+def open_gateway(session: Session, provider: Provider, *, for_the_sandbox: bool) -> Link:
+    # Slow to import, and most commands need no server.
+    from harness.gateway.app import Gateway
+    from harness.server.hosting import serving
+
+    token, task = "playfield-" + secrets.token_hex(24), session._task
+    gateway = Gateway(provider, token, task.budget, task.record)
+    listener, port, path = _listen(session, for_the_sandbox)
+    session._cleanup.enter_context(serving(gateway, listener))
+    session._cleanup.callback(gateway.settle)
+    return Link(f"http://127.0.0.1:{port}", token, {}, path, gateway.settle)
+
+
+def open_tunnel(session: Session, login: Login) -> Link:
+    from harness.gateway.tunnel import USER, Tunnel
+
+    token, task = secrets.token_hex(24), session._task
+    if login.file:
+        session._cleanup.enter_context(_alone_with(login.file))
+        session._policy = replace(session._policy, login=login.file)
+    task.concealer.add(login.secrets)
+    listener, port, _ = _listen(session, for_the_sandbox=True)
+    session._cleanup.enter_context(Tunnel(login.hosts, token, task.record).serving(listener))
+    environment = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), f"http://{USER}:{token}@127.0.0.1:{port}")
+    return Link(environment=environment | dict.fromkeys(_CERTIFICATE_VARIABLES, str(certificates())))
+
+
+def give_a_home(session: Session) -> None:
+    """From now on HOME lasts from one launch to the next. It is the agent's, so we never write into it."""
+    home = session.state_folder / "home"
+    home.mkdir(exist_ok=True)
+    session._policy = replace(session._policy, home=home)
+
+
+def _listen(session: Session, for_the_sandbox: bool) -> tuple[socket.socket, int, str | None]:
+    from harness.server.hosting import private_socket
+
+    if for_the_sandbox and not session.run_settings.sandbox:
+        listener = session._cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+        return listener, listener.getsockname()[1], None
+    listener, path = session._cleanup.enter_context(private_socket())
+    if for_the_sandbox:
+        session._policy = replace(session._policy, relay=Relay(_PORT_IN_THE_SANDBOX, path))
+    return listener, _PORT_IN_THE_SANDBOX, str(path)
+
+
+@contextmanager
+def _alone_with(login: Path) -> Iterator[None]:
+    """Two programs that refresh one login would each spoil the other's."""
+    with ExitStack() as opened:
+        try:
+            fcntl.flock(opened.enter_context(login.open("rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InputError(f"another task is using the login {login}. Run one at a time.") from error
+        yield

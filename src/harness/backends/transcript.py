@@ -1,0 +1,92 @@
+"""One transcript format, whichever program speaks."""
+
+import json
+from typing import Any
+
+from harness.gateway.provider import Usage
+from harness.problem import Json
+from harness.running.session import Session
+
+_LONGEST_OUTPUT, _LONGEST_NOTICE = 64 << 10, 4000
+
+
+class Transcript:
+    def __init__(self, session: Session) -> None:
+        self._session, self._task = session, session._task
+        self._numbers: dict[str, int] = {}
+        self.has_ended = False
+        self.error: str | None = None
+
+    def begin_turn(self) -> None:
+        self._numbers.clear()
+        self.has_ended, self.error = False, None
+
+    def message(self, text: str) -> None:
+        if text.strip():
+            self._session.record("message", role="assistant", text=text)
+
+    def reasoning(self, text: str) -> None:
+        if text.strip():
+            self._session.record("reasoning", text=text)
+
+    def tool_call(self, call: str, name: str, arguments: Json) -> None:
+        """`call` is the program's id for it. Past a limit, the turn ends here instead."""
+        if call not in self._numbers:
+            self._numbers[call] = self._session.count_tool_call(str(name), arguments)
+
+    def tool_result(self, call: str, output: str, status: int | None) -> None:
+        output = self._shortened(output, _LONGEST_OUTPUT)
+        self._session.record("tool_result", id=self._numbers.pop(call), status=status, output=output, ended_by=None)
+
+    def blocks(self, content: Any, role: str) -> None:
+        """Take a message's content in the form of Anthropic's API, which several programs use."""
+        for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+            match block["type"]:
+                case "text":
+                    (self.message if role == "assistant" else self.notice)(block["text"])
+                case "thinking":
+                    self.reasoning(block["thinking"])
+                case "tool_use":
+                    self.tool_call(block["id"], block["name"], block["input"])
+                case "tool_result":
+                    parts = block.get("content") or ""
+                    texts = [parts] if isinstance(parts, str) else [p.get("text", f"[{p['type']}]") for p in parts]
+                    self.tool_result(block["tool_use_id"], "\n".join(texts), int(bool(block.get("is_error"))))
+                case _:
+                    self.keep(block)
+
+    def notice(self, text: str) -> None:
+        """Something that the program says, and not its model."""
+        self._session.record("notice", text=self._shortened(text, _LONGEST_NOTICE))
+
+    def keep(self, event: dict[str, Any]) -> None:
+        text = json.dumps(event)
+        data = event if len(text) <= _LONGEST_OUTPUT else self._shortened(text, _LONGEST_OUTPUT)
+        self._session.record("agent_event", data=data)
+
+    def own_usage(self, model: str, **counts: int) -> None:
+        """For a subscription, which no gateway meters: the program's own count, by the names of `Usage`."""
+        from harness.gateway.forwarding import record_usage
+
+        if (usage := Usage(**{name: max(0, int(count)) for name, count in counts.items()})).tokens:
+            fields = {"model": model, "estimated": False, "seconds": None}
+            record_usage(self._task.budget, self._task.record, usage, None, **fields)
+
+    def own_retry(self, reason: str, status: int | None, wait_seconds: float) -> None:
+        """For a subscription: the program waits out a failure, which is not charged to its time."""
+        self._task.budget.clock.refund(wait_seconds := min(600.0, max(0.0, float(wait_seconds))))
+        self._session.record("retry", status=status, reason=reason[:_LONGEST_NOTICE], wait_seconds=wait_seconds)
+
+    def end_turn(self, error: str | None = None) -> None:
+        """The turn is over. With an error, it is taken again."""
+        self.has_ended, self.error = True, error and self._shortened(" ".join(error.split()), 500)
+
+    def give_up(self, stop_reason: str, message: str) -> None:
+        """End the task at once, and leave it incomplete: `usage_limit` or `agent_api`."""
+        self._task.budget.fail(stop_reason, self._shortened(" ".join(message.split()), 800))
+
+    def _shortened(self, text: str, most: int) -> str:
+        text = self._task.concealer.in_text(text)  # First, as a cut could go through a secret.
+        if len(text) <= most:
+            return text
+        return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-most // 2 :]}"
