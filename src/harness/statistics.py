@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Z = NormalDist().inv_cdf(0.975)
-_MOST_ARRANGEMENTS = 50_000
+_MOST_ARRANGEMENTS, _DRAWS = 50_000, 10_000
 
 Floats = NDArray[np.float64]
 Interval = tuple[float, float]
@@ -79,7 +79,7 @@ def sign_test(wins: int, losses: int) -> float:
 def permutation_test(strata: Sequence[tuple[Floats, Floats]]) -> float:
     """The two-sided p-value of the mean over strata of a difference of means, with labels exchanged in each stratum.
 
-    Every arrangement is counted if there are up to 50,000; else that many are drawn, with a fixed seed.
+    Every arrangement is counted if there are up to 50,000; else 10,000 are drawn, with a fixed seed.
     """
     is_exact = math.prod(math.comb(len(a) + len(b), len(a)) for a, b in strata) <= _MOST_ARRANGEMENTS
     rng, totals, observed, scale = np.random.default_rng(0), np.zeros(1), 0.0, 0.0
@@ -88,7 +88,7 @@ def permutation_test(strata: Sequence[tuple[Floats, Floats]]) -> float:
         if is_exact:
             sums = pooled[np.array(list(combinations(range(len(pooled)), size)))].sum(1)
         else:
-            blocks = (rng.permuted(np.tile(pooled, (1000, 1)), axis=1) for _ in range(_MOST_ARRANGEMENTS // 1000))
+            blocks = (rng.permuted(np.tile(pooled, (1000, 1)), axis=1) for _ in range(_DRAWS // 1000))
             sums = np.concatenate([block[:, :size].sum(1) for block in blocks])
         of_a = sums if size == len(a) else pooled.sum() - sums
         differences = of_a / len(a) - (pooled.sum() - of_a) / len(b)

@@ -1,6 +1,6 @@
 """The leaderboard, and the differences between its entries: what the viewer and `playfield report` both show."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any, ClassVar
@@ -21,7 +21,7 @@ from harness.results.task import StoredTask
 
 FORMAT = 1
 _MOST_ENTRIES_FOR_ALL_PAIRS = 8
-_WITHIN_A_TASK = {"median": np.median, "min": np.min, "max": np.max}
+_WITHIN_A_TASK: dict[str, Callable[[Any], Any]] = {"median": np.median, "min": np.min, "max": np.max}
 _SPENDING = ("seconds", "tokens", "cost_usd", "actions")
 
 
@@ -112,6 +112,7 @@ class Comparison:
     def _row(self, entry: Entry) -> dict[str, Any]:
         counted = self._ranked if self._is_ranked(entry) else list(entry.strata)
         tasks = [task for column in counted for task in entry.members[column]]
+        figures = {column: self._figures([stratum]) for column, stratum in entry.strata.items()}
         return {
             "name": entry.name,
             "agent": _common(task.run.agent for task in tasks),
@@ -121,15 +122,14 @@ class Comparison:
             "runs": len({task.run for task in tasks}),
             "tasks": len(counted),
             "marks": _marks([entry.members[column] for column in counted]),
-            **self._figures([entry.strata[column] for column in counted]),
+            **(self._figures([entry.strata[c] for c in counted]) if len(counted) > 1 else figures[counted[0]]),
             "spent": {name: _mean_spent(tasks, name) for name in _SPENDING},
-            "cells": {column.name: self._cell(entry, column) for column in entry.strata},
+            "cells": {column.name: figures[column] | self._cell(entry, column) for column in entry.strata},
         }
 
     def _cell(self, entry: Entry, column: Column) -> dict[str, Any]:
         tasks, stratum = entry.members[column], entry.strata[column]
         return {
-            **self._figures([stratum]),
             "episodes": sum(task.final["episodes"] for task in tasks if task.final),
             "marks": _marks([tasks]),
             "replicates": [

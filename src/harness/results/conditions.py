@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.results.defaults import declared, with_defaults
 from harness.results.plain import mapping
 from harness.results.task import FINAL, StoredTask
 from harness.store.receipt import EPISODES
@@ -49,7 +50,8 @@ def flattened(settings: Any, prefix: str) -> dict[str, Any]:
 
 def conditions_of(task: StoredTask) -> dict[str, Any]:
     run, known = task.run, task.run.record | task.record | (task.final or {})
-    own = {name: value for name, value in mapping(run.config.get("problem")).items() if name not in _NOT_OF_THE_GAME}
+    left_out = (*_NOT_OF_THE_GAME, *declared(run.config, "problem", "training_only"))
+    own = {name: value for name, value in with_defaults(run.config, "problem").items() if name not in left_out}
     return {
         "split": known.get("split", mapping(run.config.get("controller")).get("split")),
         "key": known.get("key_fingerprint"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.results.conditions import Column, brief, canonical, flattened
+from harness.results.defaults import declared, defaults_of, with_defaults
 from harness.results.estimates import Stratum
 from harness.results.plain import mapping
 from harness.results.task import StoredTask
@@ -46,11 +47,16 @@ def settings_of(task: StoredTask) -> dict[str, Any]:
     else:
         chosen["problem.info_mode"] = mapping(config.get("problem")).get("info_mode")
         chosen["first_obs_in_prompt"] = config.get("first_obs_in_prompt")
+        problem, usual = with_defaults(config, "problem"), defaults_of("problem", task.run.problem)
+        for name in declared(config, "problem", "training_only"):
+            chosen |= {f"problem.{name}": problem.get(name)} if problem.get(name) != usual.get(name) else {}
     for group in _GROUPS_OF_A_SCORE if is_score else _GROUPS:
         if group == "features":
             chosen[group] = "+".join(sorted(task.run.features)) or "none"
-        chosen |= {name: value for name, value in flattened(config.get(group), group).items() if value != {}}
-    return {name: value for name, value in chosen.items() if name not in _NO_PART_OF_AN_ENTRY}
+        settings = config.get(group) if group == "features" else with_defaults(config, group)
+        chosen |= {name: value for name, value in flattened(settings, group).items() if value != {}}
+    left_out = _NO_PART_OF_AN_ENTRY | {f"agent.{name}" for name in declared(config, "agent", "changeable_on_resume")}
+    return {name: value for name, value in chosen.items() if name not in left_out}
 
 
 def differing(settings: Sequence[dict[str, Any]]) -> list[str]:

@@ -35,6 +35,13 @@ class Sample:
     def of(cls, values: Floats, starts: Ids, families: Ids) -> Sample:
         return cls(float(values.mean()), values, starts, families)
 
+    @cached_property
+    def trials(self) -> float | None:
+        """How many independent episodes those of a rate are worth."""
+        if self.values is None or self.starts is None or self.families is None:
+            return None
+        return effective_trials(self.values > 0, self.families, len(np.unique(self.starts)))
+
     def on(self, starts: Ids) -> Sample:
         if self.values is None or self.starts is None or self.families is None:
             return self
@@ -73,16 +80,13 @@ class Stratum:
     @cached_property
     def starts_in_common(self) -> Ids:
         listed = [sample.starts for sample in self.samples if sample.starts is not None]
+        listed = list({starts.tobytes(): starts for starts in listed}.values())
         return np.unique(reduce(np.intersect1d, listed)) if listed else np.zeros(0, np.uint64)
 
     @cached_property
     def wilson(self) -> Interval:
         """Of a rate, from the starts alone. For one run it is the interval of its summary."""
-        trials = [
-            effective_trials(sample.values > 0, sample.families, len(np.unique(sample.starts)))
-            for sample in self.samples
-            if sample.values is not None and sample.families is not None and sample.starts is not None
-        ]
+        trials = [sample.trials for sample in self.samples if sample.trials]
         count = max(trials, default=1.0)
         if self.runs > 1 and self.start_variance > 1e-20:
             count = min(max(count, self.mean * (1 - self.mean) / self.start_variance), max(count, sum(trials)))

@@ -10,6 +10,7 @@ from harness.results.metrics import BUILT_IN, SOLVE_RATE, figures_of
 from harness.results.plain import Unreadable, whole
 from harness.results.run import StoredRun
 from harness.results.task import StoredTask
+from harness.splits.key import KEY_VARIABLE
 from harness.terminal import progress
 
 _ENDED_EARLY = ("crashed", "interrupted", "incomplete")
@@ -23,7 +24,7 @@ class Gathered:
         """Scored or not, but without copies."""
         self.hidden: list[dict[str, Any]] = []
         self.notes: list[str] = []
-        self._offered = {SOLVE_RATE}
+        self._offered, self._unsigned = {SOLVE_RATE}, 0
         self._counts_zeros = include_unfinished and metric == SOLVE_RATE
         if include_unfinished and not self._counts_zeros:
             self.notes.append(f"Unfinished runs have no {metric}, and stay left out.")
@@ -42,6 +43,11 @@ class Gathered:
                     else:
                         self._hide(run, task.name, "copy", f"it is a copy of {self.name(original)}")
                 advance(1)
+        if self._unsigned:
+            self.notes.append(
+                f"The signatures of {self._unsigned} of {len(self.samples)} scores are unchecked. "
+                f"Set {KEY_VARIABLE} to the key that they were made with."
+            )
         self.metrics = [name for name in BUILT_IN if name in self._offered] + sorted(self._offered - set(BUILT_IN))
         if metric not in (*self._offered, *BUILT_IN):
             raise InputError(unknown_name("metric", metric, self.metrics))
@@ -67,6 +73,7 @@ class Gathered:
             self._hide(task.run, task.name, task.state, f"it has no {self.metric}")
             return
         self.samples[task] = figures.samples[self.metric]
+        self._unsigned += not figures.is_signed
         if figures.lacks_families:
             note = (
                 f"Starts of {task.run.problem}/{task.name} share families that only its missing rules can name, "

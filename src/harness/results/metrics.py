@@ -10,7 +10,7 @@ import numpy as np
 from harness.engine.episode import FAULTS
 from harness.results.episodes import start_id
 from harness.results.estimates import Sample
-from harness.results.plain import Unreadable, mapping, number, numbers
+from harness.results.plain import Unreadable, mapping, numbers
 from harness.results.receipts import check_receipt
 from harness.results.rules import playing
 from harness.results.task import FINAL, StoredTask
@@ -32,6 +32,7 @@ class Figures:
     samples: dict[str, Sample]
     lacks_families: bool
     """Whether its starts share families, and the rules that say which are not installed."""
+    is_signed: bool
 
 
 def figures_of(task: StoredTask) -> Figures:
@@ -56,8 +57,8 @@ def _read(task: StoredTask) -> Figures:
         # A family goes by its first start, so that its name is the same in a shorter list that has no other.
         families.append(founders.setdefault(family_of(row["start"]), start) if family_of else start)
         measured = {metric: row.get(field) for metric, field in _OF_AN_EPISODE.items()}
-        for metric, value in (measured | _named(row.get("metrics"))).items():
-            if number(value) is not None and (metric in columns or len(columns) < _MOST_METRICS):
+        for metric, value in (numbers(measured) | _named(row.get("metrics"))).items():
+            if metric in columns or len(columns) < _MOST_METRICS:
                 columns[metric].append((index, value))
     if not outcomes or (len(outcomes), outcomes.count("solved")) != (summary["episodes"], summary["solved"]):
         raise Unreadable("its summary does not agree with its episodes")
@@ -69,7 +70,7 @@ def _read(task: StoredTask) -> Figures:
         places = [index for index, _ in measures]
         where = (ids, kin) if len(places) == len(ids) else (ids[places], kin[places])
         samples[metric] = Sample.of(np.array([value for _, value in measures], float), *where)
-    return Figures(samples, has_families and family_of is None)
+    return Figures(samples, has_families and family_of is None, receipt["state"] == "signed")
 
 
 def _of_the_run(task: StoredTask, summary: dict[str, Any]) -> dict[str, float]:

@@ -76,7 +76,7 @@ def _gaps_by_family(ours: Sequence[Sample], theirs: Sequence[Sample], starts: Id
     assert first.starts is not None
     assert first.families is not None
     families = first.families[np.unique(first.starts, return_index=True)[1]]
-    return np.bincount(np.unique(families, return_inverse=True)[1], np.asarray(gaps))
+    return np.bincount(np.unique(families, return_inverse=True)[1], np.asarray(gaps)).astype(float)
 
 
 def _by_start(sample: Sample, starts: Ids) -> Floats:

@@ -20,7 +20,7 @@ def as_lines(comparison: dict[str, Any]) -> list[str]:
     def shown(value: float, interval: list[float] | None, sign: str = "") -> str:
         form: Callable[[float], str] = (lambda x: f"{100 * x:{sign}.1f}") if comparison["is_rate"] else _figure(sign)
         ends = f" [{form(interval[0])}, {form(interval[1])}]" if interval else ""
-        return form(value) + "%" * comparison["is_rate"] + ends
+        return form(value) + ("%" if comparison["is_rate"] else "") + ends
 
     if comparison["entries"]:
         sections = [

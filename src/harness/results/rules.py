@@ -1,5 +1,6 @@
 """Makes the problem that a stored run names. The run picks among installed plugins, and can do no more."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +11,10 @@ from typing import Any
 from harness import extras, plugins
 from harness.errors import InputError
 from harness.problem import Problem
+from harness.results.defaults import defaults_of
 from harness.results.plain import Unreadable, whole
 
+_REACHES_OUT = re.compile(r"[:.\\]|^[/~]")
 _playing = threading.RLock()
 
 
@@ -26,6 +29,26 @@ def playing(what: str) -> Iterator[None]:
         except Exception as error:
             cause = str(error) if isinstance(error, InputError) else repr(error)
             raise Unreadable(f"{what}: {whole(cause)[:500]}") from error
+
+
+def check_stored(problem: dict[str, Any]) -> None:
+    """Refuse a stored problem whose settings could name a module or a file, as Gymnasium's `package:Id-v0` does."""
+    defaults = defaults_of("problem", problem["name"])
+    for name, value in problem.items():
+        is_chosen = name not in ("name", "tasks", "data") and value != defaults.get(name)
+        if is_chosen and (found := next(filter(_REACHES_OUT.search, _texts(value)), None)):
+            raise InputError(
+                f"problem.{name} holds {found[:80]!r}, which could import a module or open a file. "
+                "Add --trust if the run is your own."
+            )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts(inner)
 
 
 @dataclass(frozen=True)
@@ -43,8 +66,8 @@ class Rules:
                 raise InputError(f"the problem {config['name']} {lack}")
             stored = config | {"data": self.data and str(self.data)}
             settings = validate(problem_class.settings_class, stored, "problem")
-            if not self.trust and hasattr(problem_class, "check_stored"):
-                problem_class.check_stored(settings)
+            if not self.trust:
+                check_stored(config)
             problem: Problem[Any] = problem_class(settings, task)
             if (version := record.get("rules_version", problem.rules_version)) != problem.rules_version:
                 raise InputError(f"it was played under rules version {version}, and these are {problem.rules_version}.")

@@ -17,7 +17,7 @@ from harness.results.lines import LONGEST_SEARCH
 from harness.results.memory import Recent
 from harness.results.plain import NewerFormat, Unreadable, mapping, text
 from harness.results.replay import Replay
-from harness.results.rules import Rules, playing
+from harness.results.rules import Rules, check_stored, playing
 from harness.results.task import WATCHED, StoredTask
 from harness.store.liveness import is_held
 from harness.store.run_folder import FORMAT, RUN_FILE
@@ -64,12 +64,11 @@ class StoredRun(StoredFiles):
         self.problem, self.protocol = self._setting("problem", "name"), self._setting("protocol", "name")
         self.features = list(mapping(self.config.get("features")))
         self.seed = self.config["seed"] if type(self.config.get("seed")) is int else None
+        self.agent, self.model = self._setting("agent", "name"), self._setting("agent", "model")
+        detail = self.model
         if self.command == "score":
             self.agent, self.model, self.protocol = "score", None, None
             detail = _file_label(text(record.get("scored")) or "")
-        else:
-            self.agent, self.model = self._setting("agent", "name"), self._setting("agent", "model")
-            detail = self.model
         self.label = f"{self.agent} ({detail})" if detail else self.agent or self.name
         self.tasks: dict[str, StoredTask] = {}
         for name, task in mapping(record.get("tasks")).items():
@@ -106,6 +105,8 @@ class StoredRun(StoredFiles):
         if failures := list(self._unsafe_to_verify()):
             return {"scores": 0, "episodes": 0, "failures": failures, "not_checked": []}
         with playing("the run cannot be verified"):
+            if not self._shared.rules.trust:
+                check_stored(self.config["problem"])
             found = asdict(verify(self.path, self._shared.rules.data))
         mask = self._folder.mask
         for kind in ("failures", "not_checked"):

@@ -18,6 +18,7 @@ _LARGEST_PAGE = 4 << 20
 _MOST_TYPES = 1000
 _HEAD = re.compile(rb'\{"format": ?%d, ?"time": ?[0-9.]+, ?"type": ?"(\w+)"' % FORMAT)
 _HEAD_LENGTH = 128
+_LARGEST_BLOCK = 1 << 20
 
 Event = dict[str, Any]
 Offsets = dict[str, "array[int]"]
@@ -51,6 +52,20 @@ class TypeIndex(lines.LineIndex[Offsets]):
         elif len(known) < _MOST_TYPES:
             known[kind] = array("q", [start])
 
+    def skim(self, known: Offsets, file: MaskedFile, start: int) -> int:
+        """Lines that begin as `EventLog` begins them, and are of a type seen before, need no parsing."""
+        appenders, size = {kind.encode(): offsets.append for kind, offsets in known.items()}, _HEAD_LENGTH * 32
+        while True:
+            block, at = file.unmasked(start, max(0, min(size, file.size - start))), 0
+            while (head := _HEAD.match(block, at)) and (append := appenders.get(head[1])):
+                if not (end := block.find(b"\n", at) + 1):
+                    break
+                append(start + at)
+                at = end
+            if not at:
+                return start
+            start, size = start + at, min(2 * size, _LARGEST_BLOCK)
+
 
 def event_at(file: MaskedFile, offset: int) -> Event:
     return read_event(file, *lines.line_at(file, offset))
@@ -74,6 +89,7 @@ def page(
     is_backward = before is not None
     asked = max(after or 0, 0) if before is None else before
     bound = file.size if asked < 0 else min(asked, file.size)
+    found: Iterator[Event]
     if types is None:
         spans = (lines.backward if is_backward else lines.forward)(file, bound)
         found = (read_event(file, *span) for span in spans)
