@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import KEY, wait_until
+from support import KEY, ROOT, Outcome, wait_until
 
 COUNTER = "agent=counter"
 OFTEN = "agent.checkpoint_seconds=0.000001"
@@ -112,7 +112,7 @@ def test_a_crashed_run_resumes_from_the_newest_sound_checkpoint(bench):
     assert "in update" in run.events("error")[0]["traceback"]
     (run.task / "agent/checkpoints/3/state.json").write_text('{"updates": 100, "sum": 0}')
 
-    stderr = bench.cli("resume", run.path).stderr
+    stderr = bench.cli("resume", run.path, "agent.checkpoint_seconds=60.0").stderr
 
     assert "checkpoint 3 is damaged" in stderr
     assert "going on from the checkpoint at 20 steps" in stderr
@@ -137,6 +137,15 @@ def test_a_trainer_that_never_had_a_controller_has_no_score(bench):
 
     assert "before it had a controller" in run.task_record["error"]
     assert not (run.task / "final").exists()
+
+
+@pytest.mark.slow
+def test_a_run_says_so_if_it_scores_an_earlier_submission(bench):
+    stop = "(job.folder.parents[1] / 'STOP').touch()"
+    run = bench.run(COUNTER, "agent.n_submissions=3", MISHAP=stop)
+
+    assert state_of(run)["updates"] == 2
+    assert run.task_record["agent"]["caveat"] == "the last submission is from step 20; the workspace has 40"
 
 
 def test_the_limit_on_actions_is_never_passed(bench):
@@ -184,3 +193,33 @@ def test_weights_and_biases_gets_the_curves(bench):
     assert all(word in log.read_bytes() for word in (b"only_once", b"0.4375", b"valid_solve_rate", b"counter"))
     assert KEY.encode() not in log.read_bytes()
     assert "Weights & Biases failed" not in bench.stderr
+
+
+@pytest.mark.slow
+def test_the_trainer_has_ended_whenever_a_controller_is_scored_on_its_gpu(bench):
+    bench.lab.write("devices/nvidia0", "")
+    gpu = ["controller.gpu=true", "sandbox=false"]  # Unconfined, the controller can see whether the trainer lives.
+
+    run = bench.run(COUNTER, "agent.n_submissions=3", *gpu, DEVICES=str(bench.lab.folder / "devices"))
+    shared = bench.run(COUNTER, "agent.n_submissions=3", "sandbox=false")
+
+    def outputs(run):
+        return [run.rows(f"submissions/{n}")[0]["output"].strip() for n in range(3)]
+
+    assert (outputs(run), outputs(shared)) == (["ended"] * 3, ["alive", "alive", "ended"])
+    assert (state_of(run), losses(run)) == (state_of(shared), losses(shared))
+
+
+@pytest.mark.slow
+def test_the_manuals_trainer_runs(lab):
+    source = (ROOT / "docs/trainers.md").read_text().partition("```python\n")[2].partition("```")[0]
+    files = {"search/__init__.py": f"{source}\nCONF = __path__[0]", "search/agent/search.yaml": "name: search"}
+    points = "[playfield.agents]\nsearch = search:RandomSearch\n[playfield.configs]\nsearch = search:CONF"
+    small = ["problem=maze", "controller.n_episodes=2", "controller.n_valid_episodes=1", "controller.n_videos=0"]
+
+    run = Outcome(lab.json("run", "agent=search", *small, PYTHONPATH=lab.install("search", points, files))["run"])
+
+    returns = [event["values"]["return"] for event in run.events("training")[:-1]]
+    best = json.loads((run.task / "agent/checkpoints/100/best.json").read_text())
+    assert best["return"] == pytest.approx(max(returns), abs=1e-4)
+    assert run.rows()[0]["actions"] == (best["plan"] * 300)[: run.rows()[0]["steps"]]

@@ -11,9 +11,13 @@ from pathlib import Path
 import numpy as np
 
 import harness
+from harness.sandbox import gpu
 
 CONF = Path(__file__).parent / "conf"
 STRIDE, NEAR = 0.25, 0.15
+
+if "DEVICES" in os.environ:
+    gpu.DEVICE_FOLDER = Path(os.environ["DEVICES"])
 
 
 class Walk(harness.Game):
@@ -87,6 +91,8 @@ class CounterSettings(harness.TrainerSettings):
 
 
 SOLUTION = """
+import os
+print("alive" if os.path.exists("/proc/{pid}") else "ended")
 class Controller:
     def act(self, obs):
         return {{"action": [4 * (goal - place) for place, goal in zip(obs.frame, obs.info["goal"])], "notes": {state}}}
@@ -120,7 +126,7 @@ class Counting(harness.Learner):
         self.state = json.loads((folder / "state.json").read_text())
 
     def export(self, folder):
-        (folder / "solution.py").write_text(SOLUTION.format(state=self.state))
+        (folder / "solution.py").write_text(SOLUTION.format(state=self.state, pid=os.getpid()))
 
 
 class Counter(harness.Trainer):

@@ -30,14 +30,15 @@ class Delivery:
         return position
 
     @property
+    def submitted(self) -> dict[str, int] | None:
+        """Those of the last submission."""
+        position: dict[str, int] | None = self._state["submitted"]
+        return position
+
+    @property
     def submissions(self) -> int:
         """How far the schedule of submissions has come."""
         return int(self._state["submissions"])
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether the workspace is newer than the last submission."""
-        return bool(self._state["submitted"] != self.exported)
 
     def check_protocol(self) -> None:
         if _COMMAND not in self._request("GET", "/v1/task").json()["commands"]:
@@ -58,7 +59,7 @@ class Delivery:
     def submit(self, due: int) -> dict[str, Any] | None:
         """The protocol's feedback; or None if this export was submitted before, or the task has ended."""
         feedback = None
-        if self.is_behind:
+        if self.submitted != self.exported:
             reply = self._request("POST", f"/v1/commands/{_COMMAND}")
             if reply.status_code != 200:
                 if self._session.stop_reason():

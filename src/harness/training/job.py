@@ -22,9 +22,10 @@ class TrainingJob(Generic[S]):
         self.settings, self.run_settings, self.seed = settings, run_settings, run_settings.seed
         self.folder = folder
         """The trainer's own, in the run's. It is kept across `playfield resume`."""
-        self.problem: Problem[Any] = plugins.load("problem", run_settings.problem.name)(run_settings.problem, task)
+        problem = plugins.load("problem", run_settings.problem.name)(run_settings.problem, task)
+        problem.source = _no_source
+        self.problem: Problem[Any] = problem
         """The rules, without the starts."""
-        self.problem.source = _no_source  # type: ignore[method-assign]
         self.step_limit = step_limit(self.problem.max_steps, run_settings, scored=False)
         """The length of a training episode."""
         self._channel = channel

@@ -13,7 +13,11 @@ from harness.training.job import TrainingJob
 from harness.training.learner import Learner
 
 EXPORT = ".export"
-_SPARE_SECONDS = 3
+
+
+def seconds_to_hand_over(spent: float, left: float) -> float:
+    """Kept for ending the process and submitting. A long run can spare more, and a large process needs more."""
+    return 1 + min(15, (spent + left) / 200)
 
 
 class Loop:
@@ -78,11 +82,11 @@ class Loop:
     def _reason_to_end(self, allowance: dict[str, Any]) -> str | None:
         if self._at.updates >= self._planned():
             return "agent_done" if self._at.updates >= self._learner.updates else "real_action_limit"
-        needed = 1.5 * max(self._recent_seconds, default=0) + 2 * self._seconds_to_save + _SPARE_SECONDS
-        if not allowance["stop"] and allowance["seconds_left"] is not None and allowance["seconds_left"] < needed:
-            return "walltime_limit"
         reason: str | None = allowance["stop"]
-        return reason
+        if reason or (left := allowance["seconds_left"]) is None:
+            return reason
+        needed = 1.5 * max(self._recent_seconds, default=0) + 2 * self._seconds_to_save
+        return "walltime_limit" if left < needed + 3 * seconds_to_hand_over(allowance["seconds"], left) else None
 
     def _submissions_due(self, allowance: dict[str, Any]) -> int:
         """By updates or by time, whichever is further on. The last one is made after the loop."""

@@ -8,6 +8,8 @@ from harness.settings import PluginSettings, Seconds, Text
 
 
 class TrainerSettings(PluginSettings):
+    changeable_on_resume = ("device", "devices", "checkpoint_seconds", "wandb", "wandb_project")
+
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """Where to train. `auto` takes a GPU if there is one; `gpu` stops if there is none."""
     devices: Annotated[int, Field(ge=1, le=256)] | None = None

@@ -11,6 +11,7 @@ from harness.problem import Json
 from harness.terminal import note, progress
 from harness.training.curves import Curves
 from harness.training.delivery import Delivery
+from harness.training.loop import seconds_to_hand_over
 from harness.training.pace import Pace
 from harness.training.process import TrainerProcess
 from harness.training.settings import TrainerSettings
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from harness.running.session import Session
 
 _SECONDS_TO_SAVE = {"interrupted": 15, "stop_file": 60}
-_SECONDS_TO_SUBMIT = 1
 _SECONDS_TO_EXIT = 5
 _FAULTS = ("invalid_action", "crash", "timeout", "memory")
 
@@ -54,7 +54,8 @@ class Supervisor:
             if reason := session.stop_reason():
                 kill_at = min(kill_at, now + _SECONDS_TO_SAVE.get(reason, 0))
             # An update that overruns is given up while there is still time to submit the last export.
-            if now >= kill_at or session.left().get("seconds", float("inf")) <= _SECONDS_TO_SUBMIT:
+            left = session.left().get("seconds", float("inf"))
+            if now >= kill_at or left <= seconds_to_hand_over(session.spent()["seconds"], left):
                 return reason or "walltime_limit"
             if now - checked >= 1:
                 checked = now

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from harness.running.session import Session
 
 EXTRA = Extra("wandb", ("wandb",))
+_SECONDS_TO_LOG_IN = 60
 
 
 class Tracker:
@@ -40,7 +41,13 @@ class Tracker:
             config=session.run_settings.model_dump(mode="json") | {"task": session.task_name},
             dir=folder,
             reinit="create_new",  # Tasks may run side by side.
-            settings=wandb.Settings(console="off", silent=True, x_disable_stats=is_offline, x_disable_meta=is_offline),
+            settings=wandb.Settings(
+                console="off",
+                silent=True,
+                login_timeout=_SECONDS_TO_LOG_IN,
+                x_disable_stats=is_offline,
+                x_disable_meta=is_offline,
+            ),
         )
         self._run.define_metric("*", step_metric="step")
         session.describe(wandb={"id": self._run.id, "url": None if is_offline else self._run.url})

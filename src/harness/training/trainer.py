@@ -5,6 +5,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import closing
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from harness import extras, plugins
@@ -12,7 +13,6 @@ from harness.agent import Agent
 from harness.errors import InputError, PlayfieldError
 from harness.problem import Problem
 from harness.settings import PluginSettings, RunSettings
-from harness.terminal import note
 from harness.training import tracking
 from harness.training.delivery import Delivery
 from harness.training.job import TrainingJob
@@ -27,6 +27,16 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=TrainerSettings)
 
 _SECONDS_TO_COUNT_GPUS = 300
+
+
+@cache  # A sweep checks every job before it starts the first.
+def _count_gpus(code: str) -> int:
+    command, variables = [sys.executable, "-P", "-c", code], environment_without_key({})
+    try:
+        done = subprocess.run(command, env=variables, capture_output=True, timeout=_SECONDS_TO_COUNT_GPUS)
+        return int(done.stdout.split()[-1])
+    except (subprocess.TimeoutExpired, ValueError, IndexError):
+        return 0
 
 
 class Trainer(Agent[S]):
@@ -63,22 +73,13 @@ class Trainer(Agent[S]):
         wanted = settings.devices or 1
         if run.dry_run or settings.device == "cpu" or (settings.device == "auto" and wanted == 1):
             return
-        if not (found := cls._count_gpus()):
+        if not (found := _count_gpus(cls.gpu_counter)):
             raise InputError(
                 "these settings need a GPU, and none was found. Run `make install-cuda` on a machine that has one, "
                 "or set agent.device=cpu."
             )
         if found < wanted:
             raise InputError(f"agent.devices={wanted}, and only {found} GPUs were found. Lower it, or set it to null.")
-
-    @classmethod
-    def _count_gpus(cls) -> int:
-        command, variables = [sys.executable, "-P", "-c", cls.gpu_counter], environment_without_key({})
-        try:
-            done = subprocess.run(command, env=variables, capture_output=True, timeout=_SECONDS_TO_COUNT_GPUS)
-            return int(done.stdout.split()[-1])
-        except (subprocess.TimeoutExpired, ValueError, IndexError):
-            return 0
 
     def turn(self, message: str) -> bool:
         self._has_failed = True
@@ -92,7 +93,12 @@ class Trainer(Agent[S]):
         reason = self.session.stop_reason()
         if self._has_failed or reason in (None, "interrupted", "loop_crash"):
             return
-        if self._delivery.exported is None:  # Scoring the workspace now would pass this off as a score of zero.
+        exported, submitted = self._delivery.exported, self._delivery.submitted
+        if not (scored := submitted or exported):  # Scoring the workspace would pass this off as a score of zero.
             raise PlayfieldError(f"the trainer was stopped ({reason}) before it had a controller. Give it more time.")
-        if self._delivery.is_behind and self._delivery.submissions:
-            note(f"{self.session.task_name}: the workspace has a later controller than the last submission.")
+        if reason != "agent_done" and not scored["updates"]:
+            self.session.describe(caveat="it was stopped before its first update, so the controller is untrained")
+        elif exported and scored != exported:
+            self.session.describe(
+                caveat=f"the last submission is from step {scored['steps']:,}; the workspace has {exported['steps']:,}"
+            )

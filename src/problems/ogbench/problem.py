@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib import metadata
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
@@ -19,6 +19,8 @@ COLLECTED_EPISODES = 100
 
 
 class OGBenchSettings(ProblemSettings):
+    training_only: ClassVar[tuple[str, ...]] = ("play_source", "play_episodes")
+
     max_steps: PositiveInt | None = None
     """The length of an episode; null for the benchmark's own, from 500 to 1,000."""
     play_episodes: Annotated[int, Field(ge=1, le=10_000)] | None = None
