@@ -89,8 +89,9 @@ def at_the_published_width(halts: bool) -> Timings:
     class Sharpened(GridNetwork):
         """New weights halt at much the same depth on every board, so each board's logits get a scale of their own."""
 
-        def _decode(self, params: Any, latent: Any, scale: Any) -> tuple[Any, Any]:
-            logits, value = super()._decode(params, latent, True)
+        def _decode(self, params: Any, latent: Any, context: Any) -> tuple[Any, Any]:
+            scale, token = context
+            logits, value = super()._decode(params, latent, (True, token))
             return scale * logits, value
 
     network = Sharpened(trunk_of(LoopedActorSettings(name="looped_actor"), (6, 6)), 72, 2)

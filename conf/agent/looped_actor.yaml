@@ -41,6 +41,8 @@ ppo:
   starts: 16384
   new_starts_every: 15
   episode_steps: null
+  token_radius: 0
+  readout: token
   mask: true
   shaping: discounted
   time_limit: bootstrap

@@ -16,7 +16,7 @@ agent:
     steps: 99_287_040 # 1,515 rollouts: the last checkpoint of the published 100 million steps.
     starts: 65536
     mask: false
-    shaping: undiscounted
+    shaping: none
     time_limit: drop
     normalise: before_update
     std_floor: 1.0e-6

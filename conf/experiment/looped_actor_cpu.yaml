@@ -13,9 +13,8 @@ agent:
   device: cpu
   network: {width: 32, heads: 2, blocks: 1, hidden: 64}
   halting: {cap: 6, threshold: 0.01}
-  play: {greedy: false}
   ppo:
-    steps: 400_000
+    steps: 200_000
     envs: 64
     rollout: 16
     epochs: 1

@@ -9,10 +9,10 @@ problem:
 agent:
   device: cpu
   network: {width: 32, heads: 2, blocks: 1, hidden: 64}
-  halting: {cap: 6, threshold: 0.01}
+  halting: {cap: 4, threshold: 0.01}
   play: {greedy: false}
   ppo:
-    steps: 400_000
+    steps: 600_000
     envs: 64
     rollout: 16
     epochs: 1
@@ -22,9 +22,13 @@ agent:
     discount: 0.95
     trace_decay: 0.8
     clip: 0.2
-    value_weight: 0.05
+    value_weight: 0.25
+    entropy_weight: 0.02
     starts: 8192
     new_starts_every: null
-    episode_steps: 40
+    episode_steps: 30
+    token_radius: 2
+    readout: agent
+    std_floor: 0.5
 controller:
   n_episodes: 500

@@ -23,6 +23,8 @@ class BatchedRules(ABC):
     Its source is copied into exported controllers, so it may import only libraries. Without it, each code that
     frames hold gets a plane.
     """
+    agent_plane: int | None = None
+    """Which of those planes marks the one cell that the agent is in, if there is such a cell."""
 
     @abstractmethod
     def stack(self, starts: Sequence[Any]) -> Any:

@@ -1,6 +1,5 @@
 """The core, the arms, halting, and the compact loop against the plain scan."""
 
-# ruff: noqa: E402
 import json
 from dataclasses import asdict, replace
 

@@ -11,6 +11,17 @@ from problems.boxoban import planes, rules
 from problems.boxoban.large import Start, level_of
 from problems.boxoban.rules import BOX, BOX_ON_GOAL, FLOOR, GOAL, PLAYER, PLAYER_ON_GOAL, WALL
 
+_WORTH_OF_A_PUSH, _WORTH_OF_A_STEP = 0.5, 0.1
+
+
+def _distances_to(marked: Any) -> Any:
+    """From each cell to the nearest marked one, through walls too."""
+    distances = jnp.where(marked, 0, sum(marked.shape))
+    for _ in range(2):
+        places = np.arange(len(distances))
+        distances = (distances + abs(places[:, None] - places)[..., None]).min(axis=1).T
+    return distances
+
 
 class State(NamedTuple):
     cells: Any
@@ -24,6 +35,7 @@ class State(NamedTuple):
 class BatchedSokoban(BatchedRules):
     n_actions = len(rules.MOVES)
     planes = planes
+    agent_plane = 3
 
     def stack(self, starts: Sequence[Start]) -> State:
         """Levels of several sizes are padded with wall, below and to the right, to the largest."""
@@ -65,3 +77,9 @@ class BatchedSokoban(BatchedRules):
 
     def legal(self, state: State) -> Any:
         return jnp.ones(self.n_actions, bool)
+
+    def potential(self, state: State) -> Any:
+        """Falls with each loose box's distance from a free goal, and with the player's from a loose box."""
+        loose, free = state.cells == BOX, (state.cells == GOAL) | (state.cells == PLAYER_ON_GOAL)
+        pushes, steps = (_distances_to(free) * loose).sum(), _distances_to(loose).ravel()[state.player] - 1
+        return jnp.where(state.loose > 0, -_WORTH_OF_A_PUSH * pushes - _WORTH_OF_A_STEP * steps, 0.0)

@@ -2,48 +2,56 @@
 
 from collections.abc import Callable
 from random import Random
+from typing import NamedTuple
 
 from problems.boxoban.grid import Grid, cells_of, distance_to, pick, take
 from problems.boxoban.rules import Level
 from problems.boxoban.symmetry import family
 
 SIDE, BOXES = 10, 4
-SMALL_SIDE, SMALL_BOXES = 7, (1, 2, 3)
 LONGEST_SOLUTION = 100
 """Every level has a solution of at most this many steps."""
 
-_GRID, _SMALL_GRID = Grid(SIDE), Grid(SMALL_SIDE)
-_FLOOR_CELLS, _SMALL_FLOOR_CELLS = range(26, 40), range(14, 22)
+_GRID, _SMALL_GRID = Grid(SIDE), Grid(7)
+_SMALL_BOXES, _SMALL_PULLS_A_BOX = (1, 2, 3), (1, 2, 3, 4)
 _REVERSE_PLAYS = 4
-_LEAST_DISTANCE = 9
+
+
+class _Recipe(NamedTuple):
+    grid: Grid
+    floor_cells: range
+    boxes: int
+    least_distance: int
+    most_pulls: int
 
 
 def generate(rng: Random, wanted: Callable[[bytes], bool]) -> Level | None:
-    return _level(rng, wanted, _GRID, _FLOOR_CELLS, BOXES, _LEAST_DISTANCE)
+    return _level(rng, wanted, _Recipe(_GRID, range(26, 40), BOXES, least_distance=9, most_pulls=LONGEST_SOLUTION))
 
 
 def generate_small(rng: Random, wanted: Callable[[bytes], bool]) -> Level | None:
-    """Levels with few boxes, which are a curriculum: chance solves some of those with one."""
-    boxes = pick(rng, SMALL_BOXES)
-    return _level(rng, wanted, _SMALL_GRID, _SMALL_FLOOR_CELLS, boxes, boxes + 1)
+    """The mix is a curriculum: chance solves some of the easiest, from which a learner can work up."""
+    boxes = pick(rng, _SMALL_BOXES)
+    pulls = boxes * pick(rng, _SMALL_PULLS_A_BOX)
+    return _level(rng, wanted, _Recipe(_SMALL_GRID, range(14, 22), boxes, least_distance=boxes, most_pulls=pulls))
 
 
-def _level(
-    rng: Random, wanted: Callable[[bytes], bool], grid: Grid, floor_cells: range, n_boxes: int, least_distance: int
-) -> Level | None:
-    floor = grid.carve(rng, pick(rng, floor_cells))
+def _level(rng: Random, wanted: Callable[[bytes], bool], recipe: _Recipe) -> Level | None:
+    grid = recipe.grid
+    floor = grid.carve(rng, pick(rng, recipe.floor_cells))
     spots = grid.goal_spots(floor)
-    if len(spots) < n_boxes:
+    if len(spots) < recipe.boxes:
         return None
-    goals = take(rng, spots, n_boxes)
+    goals = take(rng, spots, recipe.boxes)
     if not wanted(family(grid.level(floor, goals))):
         return None
-    distance, boxes, player = max(_play_backwards(rng, grid, floor, goals) for _ in range(_REVERSE_PLAYS))
-    return grid.level(floor, goals, boxes, player) if distance >= least_distance else None
+    distance, boxes, player = max(_play_backwards(rng, recipe, floor, goals) for _ in range(_REVERSE_PLAYS))
+    return grid.level(floor, goals, boxes, player) if distance >= recipe.least_distance else None
 
 
-def _play_backwards(rng: Random, grid: Grid, floor: int, goals: list[int]) -> tuple[int, list[int], int]:
+def _play_backwards(rng: Random, recipe: _Recipe, floor: int, goals: list[int]) -> tuple[int, list[int], int]:
     """Pull boxes at random. Return how far from the goals they got at best, with that position."""
+    grid, pulls_left = recipe.grid, recipe.most_pulls
     boxes, on_goals, apart = list(goals), sum(1 << goal for goal in goals), grid.apart
     free = floor & ~on_goals
     player = pick(rng, cells_of(free))
@@ -67,8 +75,9 @@ def _play_backwards(rng: Random, grid: Grid, floor: int, goals: list[int]) -> tu
                 6 if on_goals >> box & 1 else 3 if apart(box + d, goals[number]) > apart(box, goals[number]) else 1
             )
         ]
-        if not pulls:
+        if not pulls or not pulls_left:
             return best
+        pulls_left -= 1
         number, d = pick(rng, pulls)
         box = boxes[number]
         steps += 1 + distance_to(box + d, rings)

@@ -27,6 +27,7 @@ class State(NamedTuple):
 class BatchedMaze(BatchedRules):
     n_actions = len(MOVES)
     planes = planes
+    agent_plane = 2
 
     def __init__(self, settings: MazeSettings) -> None:
         self._settings, self._margin = settings, margin_of(settings)

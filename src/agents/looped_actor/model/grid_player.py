@@ -25,9 +25,8 @@ class GridPlayer:
         if saved["format"] != FORMAT:
             raise ValueError(f"settings.json has the format {saved['format']}, and this model reads {FORMAT}.")
         self._options = read_options(saved["options"])
-        self._frame_shape, self._n_actions = tuple(saved["frame_shape"]), saved["n_actions"]
-        trunk = with_options(Trunk.of(saved["trunk"]), self._options)
-        network = GridNetwork(trunk, saved["n_actions"], saved["actions_per_cell"])
+        self._frame_shape, self._n_actions = tuple(saved["frame_shape"]), saved["grid"]["n_actions"]
+        network = GridNetwork(with_options(Trunk.of(saved["trunk"]), self._options), **saved["grid"])
         encode = jax.vmap(planes or partial(code_planes, codes=saved["codes"]))
 
         def decide(weights: Any, frames: Any, allowed: Any, wanted: Any) -> Any:

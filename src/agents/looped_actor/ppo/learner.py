@@ -75,12 +75,11 @@ class Ppo(JaxLearner):
         return super().facts() | {"algorithm": "ppo", "arm": self.job.settings.arm, "parameters": parameters}
 
     def export(self, folder: Path) -> None:
-        model, network, play = self.state["model"], self._update.network, self.job.settings.play
+        model, grid, play = self.state["model"], asdict(self._update.network), self.job.settings.play
         saved = {
             "format": FORMAT,
-            "trunk": asdict(network.trunk),
-            "n_actions": network.n_actions,
-            "actions_per_cell": network.actions_per_cell,
+            "trunk": grid.pop("trunk"),
+            "grid": grid,
             "frame_shape": self._frame_shape,
             "codes": self._codes,
             "options": play.model_dump() | {"mask": self._settings.mask if play.mask is None else play.mask},
@@ -107,7 +106,9 @@ class Ppo(JaxLearner):
                 f"this problem has {rules.n_actions} actions, which is not {rules.actions_per_cell} for each of "
                 f"{rows} by {columns} cells. Correct `actions_per_cell` in its BatchedRules."
             )
-        return GridNetwork(trunk_of(self.job.settings, (rows, columns)), rules.n_actions, rules.actions_per_cell)
+        agent_plane = rules.agent_plane if rules.planes and self._settings.readout == "agent" else None
+        trunk = trunk_of(self.job.settings, (rows, columns))
+        return GridNetwork(trunk, rules.n_actions, rules.actions_per_cell, agent_plane, self._settings.token_radius)
 
     def _new_model(self, key: Any, pool: Episode, planes_shape: tuple[int, ...]) -> Model:
         params, moments = self._update.network.init(key, planes_shape[-1]), Moments.unit(planes_shape)

@@ -42,6 +42,10 @@ class PpoSettings(Settings):
     """Rollouts after which others are drawn; null for never."""
     episode_steps: PositiveInt | None = None
     """Cuts training episodes short; null for the problem's own limit."""
+    token_radius: Annotated[int, Field(ge=0, le=5)] = 0
+    """A cell's token also sees the cells within so many rows and columns, which learns sooner."""
+    readout: Literal["token", "agent"] = "token"
+    """What the heads read: token 0, or the agent's cell where the problem marks one, which learns sooner."""
     mask: bool = True
     """Whether training keeps to `available_actions`. Published: false."""
     shaping: Literal["discounted", "undiscounted", "none"] = "discounted"
