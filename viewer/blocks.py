@@ -33,6 +33,12 @@ def figure(plot: Plot) -> dict[str, Any]:
     return {"series": series, **labels, **flags}
 
 
+def is_broad(plot: Plot) -> bool:
+    """Whether the names along its axis need the page's whole width."""
+    names = {x for one in plot.series for x in one.x if isinstance(x, str)}
+    return len(names) * max(map(len, names), default=0) > 80
+
+
 def data_url(picture: Image) -> str:
     content = io.BytesIO()
     picture.save(content, "PNG")

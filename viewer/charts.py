@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from harness import Plot, Series
+from harness import Plot, Series, StoredTask
 from viewer.formats import is_number, mapping, words
 
 AXES = {
@@ -19,6 +19,14 @@ _MOST_NOTES_PLOTTED = 6
 
 Point = dict[str, Any]
 """An item of `StoredTask.progress()`."""
+
+
+def points_of(task: StoredTask) -> list[Point]:
+    """The final stands at the submission that it played, which need not be the last."""
+    chosen = None
+    for event in task.each_event("final_choice"):
+        chosen = event.get("submission")
+    return [point | {"submission": chosen} if point["name"] == "final" else point for point in task.progress()]
 
 
 def measure(point: Point, metric: str) -> float | None:

@@ -26,7 +26,7 @@ _TEMPLATES.filters |= {
         *(formats.number, formats.compact, formats.percent, formats.money, formats.duration, formats.clock),
         *(formats.size, formats.instant, formats.words, formats.plural, formats.score_title, formats.mapping),
         *(formats.text, formats.visible, formats.value, markup.markdown, markup.highlighted),
-        *(blocks.figure, blocks.data_url, blocks.kind),
+        *(blocks.figure, blocks.is_broad, blocks.data_url, blocks.kind),
     )
 }
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

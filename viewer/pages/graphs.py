@@ -8,7 +8,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 
 from harness import Comparison, InputError, Plot, Series, StoredTask, Unreadable, unknown_name
-from viewer.charts import AXES, curve_plot, curve_plots, measure, progress_plot, submissions
+from viewer.charts import AXES, curve_plot, curve_plots, measure, points_of, progress_plot, submissions
 from viewer.formats import mapping, words
 from viewer.pages.comparison import ComparisonInUrl
 from viewer.places import SelectionInUrl, TaskInUrl, render_task
@@ -22,7 +22,7 @@ Report = dict[str, Any]
 def of_task(
     request: Request, task: TaskInUrl, metric: str = "solve_rate", x: Literal["step", "seconds"] = "step"
 ) -> Response:
-    points = task.progress()
+    points = points_of(task)
     own = sorted({name for point in points for name in mapping(point.get("metrics"))})
     return render_task(
         request,

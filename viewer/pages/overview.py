@@ -1,14 +1,13 @@
 """Overview: a task's score, and all that a sceptic asks about it."""
 
 from contextlib import suppress
-from typing import Any
 
 import yaml
 from fastapi import APIRouter, Request, Response
 
 from harness import StoredTask, Unreadable
 from viewer.addresses import task_url
-from viewer.charts import progress_plot
+from viewer.charts import points_of, progress_plot
 from viewer.places import TaskInUrl, find_task, render_task, results_of
 from viewer.rendering import render
 
@@ -63,7 +62,7 @@ def preview(task: TaskInUrl) -> Response:
 @router.get("/part/progress")
 def progress(request: Request, task: TaskInUrl) -> Response:
     """Apart from the page, because it reads the whole transcript."""
-    plot = progress_plot(task.progress(), "submission", "solve_rate")
+    plot = progress_plot(points_of(task), "submission", "solve_rate")
     return render(request, "parts/blocks.html", blocks=[plot] if plot else [], task=task)
 
 
@@ -75,5 +74,4 @@ def receipt(request: Request, task: TaskInUrl, score: str = "final") -> Response
 
 @router.get("/part/verify")
 def verify(request: Request, task: TaskInUrl) -> Response:
-    result: dict[str, Any] = task.run.verify()
-    return render(request, "parts/verification.html", result=result)
+    return render(request, "parts/verification.html", result=task.run.verify())

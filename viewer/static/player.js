@@ -66,6 +66,7 @@ let noting;
 function seek(step) {
   wanted = Math.max(0, Math.min(length, Math.round(step) || 0));
   one("#scrub").value = wanted;
+  one("#scrub").style.setProperty("--played", `${(100 * wanted) / (length || 1)}%`);
   drawing ??= (async () => {
     for (let shown = -1; shown !== wanted; ) {
       shown = wanted;
@@ -120,7 +121,8 @@ function toggleFailures() {
 
 Object.assign(keys, { j: () => openEpisode(1), k: () => openEpisode(-1), f: toggleFailures });
 if (sides.length) {
-  for (const side of sides) side.moveCursor = drawTimeline(side.part("timeline"), side.data, length, jump);
+  const largest = sides.flatMap((side) => side.data.rewards).reduce((most, reward) => Math.max(most, Math.abs(reward)), 1);
+  for (const side of sides) side.moveCursor = drawTimeline(side.part("timeline"), side.data, { length, largest }, jump);
   const moves = {
     first: () => jump(0),
     back: (event) => jump(wanted - (event.shiftKey ? 10 : 1)),

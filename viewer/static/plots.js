@@ -26,7 +26,7 @@ function colour(name, alpha = 1) {
 
 function tracesOf(series, place, figure) {
   const tone = `series-${place % COLOURS}`;
-  const x = series.x.map((value) => (typeof value === "string" ? asText(value) : value));
+  const x = series.x.map((value) => (typeof value === "string" ? asText(value).replace("/", "<br>") : value));
   const isLine = ["line", "steps"].includes(series.style);
   const shape = series.style === "steps" ? "hv" : "linear";
   const hasInterval = series.low && series.high;

@@ -8,11 +8,10 @@ function shape(tag, attributes) {
 }
 
 /** Returns the function that moves its cursor. */
-export function drawTimeline(container, { rewards, plans, notes }, length, seek) {
+export function drawTimeline(container, { rewards, plans, notes }, { length, largest }, seek) {
   const svg = shape("svg", { viewBox: `0 0 ${length || 1} 64`, preserveAspectRatio: "none", "aria-hidden": true });
   const gap = Math.min(0.3, length / 500);
   const bar = (kind, x, steps, y, height) => svg.append(shape("rect", { class: kind, x, y, width: steps - gap, height }));
-  const largest = rewards.reduce((most, reward) => Math.max(most, Math.abs(reward)), 0);
   rewards.forEach((reward, step) => {
     // By square root, so that a step's small cost shows beside the large reward of a win.
     const height = 15 * Math.sqrt(Math.abs(reward) / largest);

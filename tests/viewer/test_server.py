@@ -1,0 +1,206 @@
+"""The server's guards, and what it makes of folders that are damaged or hostile."""
+
+import html
+import json
+import os
+import re
+import shutil
+import socket
+from random import Random
+
+import httpx
+import pytest
+
+from support import KEY, Outcome
+from viewer.task_data import TaskData
+
+pytestmark = pytest.mark.slow
+TABS = ("overview", "conversation", "episodes", "artifacts", "diff", "graphs")
+PARTS = ("jumps", "progress", "receipt", "preview")
+ODD = [None, True, -1, 1e308, 10**30, "", "<x>", [], [[]], [1, "a"], {}, {"a": {"b": None}}, "\ud800"]
+
+
+@pytest.fixture(scope="module")
+def scratch(site):
+    """A second server, on a folder that tests may fill."""
+    folder = site.lab.folder / "scratch"
+    folder.mkdir()
+    with site.serving(folder) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+        client.copy = lambda run, name: Outcome(shutil.copytree(run.path, folder / name))
+        yield client
+
+
+def test_it_answers_on_loopback_to_its_own_name_and_only_reads(site, client):
+    assert site.url.startswith("http://127.0.0.1:")
+    for host, status in (("localhost:9", 200), ("[::1]", 200), ("other.test", 403), ("localhost.other.test", 403)):
+        for path in ("/", "/static/main.js"):
+            assert client.get(path, headers={"host": host}).status_code == status
+    foreign = {"sec-fetch-site": "cross-site"}
+    assert client.get("/", headers=foreign | {"sec-fetch-dest": "image"}).status_code == 403
+    assert client.get("/", headers=foreign | {"sec-fetch-dest": "document"}).status_code == 200
+    assert client.post("/").status_code == 405
+    assert "script-src 'self';" in client.get("/nowhere").headers["content-security-policy"]
+
+
+def test_looking_changes_no_file(site, client):
+    def stamps():
+        return {path: path.lstat().st_mtime_ns for path in site.folder.rglob("*")}
+
+    before = stamps()
+    for run in vars(site.runs).values():
+        for tab in TABS:
+            assert client.get(site.address(f"/run/{tab}", run)).status_code == 200, (run.path, tab)
+    assert "Verified" in client.get(site.address("/part/verify", site.runs.scripted)).text
+    assert stamps() == before
+
+
+def test_links_and_dots_lead_nowhere_and_the_key_is_never_served(site, scratch):
+    run, secret = scratch.copy(site.runs.scripted, "links"), site.lab.write("outside/secret.txt", "TOP SECRET")
+    (run.workspace / "file").symlink_to(secret)
+    (run.workspace / "folder").symlink_to(secret.parent)
+    (run.path.parent / "elsewhere").symlink_to(site.runs.right.path)
+    os.mkfifo(run.workspace / "pipe")
+    (run.workspace / "env.txt").write_text(f"PLAYFIELD_KEY={KEY}")
+    with (run.task / "events.jsonl").open("a") as log:
+        log.write(json.dumps({"type": "notice", "text": f"PLAYFIELD_KEY={KEY}"}) + "\n")
+    outside = ["workspace/file", "workspace/folder/secret.txt", "../../../outside/secret.txt", str(secret)]
+    for path in (*outside, "workspace/pipe", "a\0b"):
+        assert scratch.get("/run/file", params={"run": "links", "path": path}).status_code == 404
+        shown = scratch.get("/run/artifacts", params={"run": "links", "path": path}).text
+        assert "can&#39;t be opened" in shown
+        assert "TOP SECRET" not in shown
+    assert "secret.txt" not in scratch.get("/run/artifacts?run=links&path=workspace/folder/").text
+    for name in ("elsewhere", f"../experiments/corridors/{site.runs.right.path.name}", str(site.runs.right.path)):
+        assert scratch.get("/run/overview", params={"run": name}).status_code == 404
+    assert scratch.get("/", params={"in": "../experiments"}).status_code == 404
+    assert scratch.get("/static/%2e%2e/app.py").status_code == 404
+    for path in ("file", "artifacts", "conversation"):
+        shown = scratch.get(f"/run/{path}?run=links&path=workspace/env.txt").text
+        assert "PLAYFIELD_KEY=***" in shown
+        assert KEY not in shown
+
+
+def test_only_pictures_and_videos_are_served_as_what_they_are(site, client):
+    def get(path, **headers):
+        return client.get(site.address("/run/file", site.runs.talker, path=path), headers=headers)
+
+    for name in ("page.html", "picture.svg", "fake.png"):
+        headers = get(f"workspace/{name}").headers
+        assert headers["content-type"] == "application/octet-stream"
+        assert headers["content-disposition"].startswith("attachment")
+        assert headers["content-security-policy"].startswith("sandbox")
+    video = get("final/videos/episode_0.gif")
+    assert video.headers["content-type"] == "image/gif"
+    part = get("final/videos/episode_0.gif", range="bytes=3-9")
+    assert (part.status_code, part.content) == (206, video.content[3:10])
+
+
+def test_a_changed_score_is_called_out(site, scratch):
+    run = scratch.copy(site.runs.right, "changed")
+    assert "data-is-broken" not in scratch.get("/part/receipt?run=changed").text
+    (run.task / "final/episodes.jsonl").write_text(json.dumps(run.rows()[2] | {"actions": [2, 2, 2]}) + "\n")
+    assert "data-is-broken" in scratch.get("/part/receipt?run=changed").text
+    assert "The replay differs from the record" in scratch.get("/run/episodes?run=changed").text
+    assert "Verification failed" in scratch.get("/part/verify?run=changed").text
+
+
+def link(page, relation):
+    found = re.search(f'rel="{relation}" href="([^"]+)"', page)
+    return found and html.unescape(found[1])
+
+
+def test_pages_of_a_transcript_hold_each_event_once_in_either_direction(site, scratch):
+    run = scratch.copy(site.runs.scripted, "long")
+    events = [{"type": "message", "role": "assistant", "text": f"said {number}."} for number in range(500)]
+    events[250:250] = [{"type": "served"}] * 3000
+    (run.task / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events) + '{"type": "mess')
+    for address, relation, order in (("", "next", 1), ("&end=1", "prev", -1)):
+        pages, address = [], f"/run/conversation?run=long{address}"
+        while address:
+            page = scratch.get(address).text
+            pages.append([*map(int, re.findall(r"said (\d+)\.", page))])
+            address = link(page, relation)
+        assert 2 < len(pages) < 7
+        assert [number for page in pages[::order] for number in page] == [*range(500)]
+
+
+def test_a_long_file_and_a_crowded_folder_are_paged(site, scratch):
+    run = scratch.copy(site.runs.scripted, "crowded")
+    (run.workspace / "long.log").write_text("".join(f"line {number}\n" for number in range(30_000)))
+    (run.workspace / "many").mkdir()
+    for number in range(700):
+        (run.workspace / "many" / f"part{number}").touch()
+    for path, pattern, count in (("long.log", r">line (\d+)<", 30_000), ("many/", r">part(\d+)<", 700)):
+        seen, address = set(), f"/run/artifacts?run=crowded&path=workspace/{path}"
+        while address:
+            page = scratch.get(address).text
+            found = set(re.findall(pattern, page))
+            assert len(found) < count
+            seen, address = seen | found, link(page, "next")
+        assert len(seen) == count
+
+
+def spoiled(value, rng, chance):
+    if rng.random() < chance:
+        return rng.choice(ODD)
+    if isinstance(value, dict):
+        kept = {name: item for name, item in value.items() if name in ("format", "type")}
+        return {name: spoiled(item, rng, chance) for name, item in value.items() if rng.random() > chance / 2} | kept
+    return [spoiled(item, rng, chance) for item in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 200), marks=pytest.mark.exhaustive)])
+def test_no_damage_to_a_run_breaks_a_page(site, scratch, seeds):
+    players = 0
+    for seed in seeds:
+        rng, name = Random(seed), f"spoiled{seed}/run"
+        run = scratch.copy(site.runs.talker, name)
+        for path, chance in (
+            ("events.jsonl", 0.2),
+            ("final/episodes.jsonl", 0.03),
+            ("final/summary.json", 0.01),
+            ("../run.json", 0.04),
+        ):
+            whole = (run.task / path).read_text()
+            documents = map(json.loads, whole.splitlines() if path.endswith("l") else [whole])
+            (run.task / path).write_text("".join(json.dumps(spoiled(one, rng, chance)) + "\n" for one in documents))
+        for path in ("/", "/graphs", "/comparison"):
+            response = scratch.get(path, params={"in": f"spoiled{seed}"})
+            assert response.status_code == 200, (seed, path, response.text[-2500:-1500])
+        for path in (*(f"/run/{tab}" for tab in TABS), *(f"/part/{part}" for part in (*PARTS, "step"))):
+            response = scratch.get(path, params={"run": name, "score": "final", "episode": 0, "step": 1})
+            assert response.status_code in (200, 404), (seed, path, re.findall(r".*If the run is dam", response.text))
+            players += 'id="player"' in response.text
+    assert players > len(seeds) / 4, "most runs were too damaged to open, so little was tested"
+
+
+@pytest.mark.parametrize(
+    ("address", "status", "words"),
+    [
+        ("/?sort=scor", 400, "score"),
+        ("/?page=0", 400, "page"),
+        ("/?in=nowhere", 404, "no runs in nowhere"),
+        ("/comparison?metric=solve_rat", 400, "solve_rate"),
+        ("/run/overview", 400, "run: Field required"),
+        ("/run/overview?run=<b>", 404, "&lt;b&gt;"),
+        ("/run/overview?run=corridors/damaged", 200, "run.json"),
+        ("/run/episodes?run=corridors/crashed&score=submissions/0&episode=99", 404, "no episode 99"),
+    ],
+)
+def test_a_wrong_address_says_what_is_wrong(client, address, status, words):
+    response = client.get(address)
+    assert (response.status_code, words in response.text) == (status, True)
+
+
+def test_a_missing_folder_and_a_busy_port_get_one_line(lab):
+    assert "nowhere is not a folder" in lab.cli("viz", "nowhere", status=2).stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Choose another with --port" in lab.cli("viz", ".", "--port", taken.getsockname()[1], status=2).stderr
+
+
+def test_panels_read_a_task(site):
+    run = site.runs.scripted
+    data = TaskData.of(run.path, run.name)
+    assert list(data.scores()) == ["submissions/0", "final"]
+    assert list(data.episodes("final")) == run.rows()
+    assert [event["name"] for event in data.events("command")] == ["SubmitSolution"]
