@@ -11,17 +11,13 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+from benchmarks.bench_memory import SOLUTION
 from benchmarks.common import Figure, playfield
 from harness import Results, compare
 from harness.splits.key import KEY_VARIABLE, Key
 from harness.store.receipt import write_receipt
 
 RUNS, GIGABYTE = 1000, 1 << 30
-SOLUTION = """
-class Controller:
-    def act_batch(self, observations): return [0] * len(observations)
-get_controller = Controller
-"""
 
 
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:

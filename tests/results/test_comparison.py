@@ -260,9 +260,12 @@ def test_a_setting_that_only_training_reads_parts_entries_and_not_tasks(studio, 
 def test_many_entries_are_compared_with_the_best_and_adjusted_for_their_number(studio):
     for count in range(10):
         studio.add(f"agent{count}", first(2 * count))
-    pairs = report(studio)["pairs"]
+    studio.add("apart", first(1), task="other")
+    studio.add("apart", first(2), task="other", config={"limits.max_turns_per_task": None})
+    *pairs, apart = report(studio)["pairs"]
     assert [pair["a"] for pair in pairs] == ["agent9"] * 9
-    assert pairs[-1]["p_holm"] == pytest.approx(9 * 2 / 2**18)
+    assert pairs[-1]["p_holm"] == pytest.approx(10 * 2 / 2**18)
+    assert (apart["a"], apart["b"]) == ("apart limits.max_turns_per_task=null", "apart")
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " \t=1", "a;=1", 'a,"\n=1', "\x1b[2J"])

@@ -1,10 +1,15 @@
+import difflib
 import json
 import os
+import random
 import shutil
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from harness import Results, Unreadable
+from harness.results import diffs
 from support import KEY, Outcome
 
 MADE_KEY = "playfield-key-1-" + "0123456789abcdef" * 4
@@ -85,6 +90,20 @@ def test_the_diff_shows_what_changed_between_two_submissions(opened, workspace):
     assert {"path": "weights", "change": "added", "diff": None} in task.diff("final", "workspace")
     with pytest.raises(Unreadable):
         task.diff("..", "final")
+
+
+@given(*[st.lists(st.sampled_from(["a\n", "b\n", "c\n", "d\n"]), max_size=25)] * 2)
+def test_the_diff_is_that_of_the_standard_library(old, new):
+    if old != new:
+        assert diffs._diff(old, new, "f") == "".join(difflib.unified_diff(old, new, "a/f", "b/f"))
+
+
+def test_files_that_are_hard_to_match_get_a_coarser_diff_that_is_still_true():
+    rng = random.Random(0)
+    old, new = ([f"{rng.randrange(130)}\n" for _ in range(10_000)] for _ in range(2))
+    body = diffs._diff(old, new, "f").splitlines(keepends=True)[2:]
+    assert [line[1:] for line in body if line[0] in " -"] == old
+    assert [line[1:] for line in body if line[0] in " +"] == new
 
 
 def test_a_receipt_is_signed_intact_broken_or_missing(copied, opened, monkeypatch):

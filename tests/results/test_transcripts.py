@@ -27,6 +27,7 @@ def bare(events):
     return [{name: value for name, value in event.items() if name not in ("offset", "end")} for event in events]
 
 
+@pytest.mark.slow
 def test_pages_from_either_end_are_the_whole_log(log, opened, monkeypatch):
     monkeypatch.setattr(lines, "_BLOCK", 37)
     kinds = st.sampled_from(["message", "command", "a type"])

@@ -82,7 +82,8 @@ class Comparison:
         if self._baseline:
             matches = [(entry, self._baseline) for entry in entries if entry is not self._baseline]
         elif len(entries) > _MOST_ENTRIES_FOR_ALL_PAIRS:
-            matches = [(entries[0], entry) for entry in entries[1:]]
+            leaders = (next(e for e in entries if e.strata.keys() & entry.strata.keys()) for entry in entries)
+            matches = [(leader, entry) for leader, entry in zip(leaders, entries, strict=True) if leader is not entry]
         else:
             matches = list(combinations(entries, 2))
         return pairs_of(matches, self._is_rate, self._higher_is_better)
@@ -148,7 +149,7 @@ class Comparison:
         if metric not in BUILT_IN:
             yield f"Ranks and wins take a higher {metric} to be better."
         if not self._baseline and len(entries) > _MOST_ENTRIES_FOR_ALL_PAIRS:
-            yield f"With so many entries, each is compared with {entries[0].name} alone, or with a chosen baseline."
+            yield "With so many entries, each is compared only with the first that shares a task with it."
 
 
 def compare(

@@ -9,6 +9,7 @@ from harness.results.plain import Unreadable
 
 _LARGEST_TEXT = 512 << 10
 _MOST_LINES = 10_000
+_MOST_WORK = 1_000_000
 _MOST_BYTES = 1 << 30
 _MOST_DIFF = 4 << 20
 _BLOCK = 1 << 20
@@ -38,9 +39,32 @@ def differences(old: Folder, new: Folder) -> Iterator[dict[str, Any]]:
         yield {"path": path, "change": change, "diff": diff}
 
 
+class _Matcher(difflib.SequenceMatcher[str]):
+    """Matching can take cubic time. When its allowance is spent, the rest shows as replaced whole."""
+
+    a: list[str]
+    b2j: dict[str, list[int]]
+    work_left = _MOST_WORK
+
+    def find_longest_match(self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None) -> Any:
+        if self.work_left > 0:
+            self.work_left -= sum(1 + len(self.b2j.get(line, ())) for line in self.a[alo:ahi])
+            return super().find_longest_match(alo, ahi, blo, bhi)
+        return difflib.Match(alo, blo, 0)
+
+
 def _diff(old: list[str], new: list[str], path: str) -> str:
-    lines = difflib.unified_diff(old, new, f"a/{path}", f"b/{path}")
+    lines = [f"--- a/{path}\n", f"+++ b/{path}\n"]
+    for group in _Matcher(None, old, new).get_grouped_opcodes():
+        lines.append(f"@@ -{_span(group[0][1], group[-1][2])} +{_span(group[0][3], group[-1][4])} @@\n")
+        for kind, old_start, old_end, new_start, new_end in group:
+            lines += [(" " if kind == "equal" else "-") + line for line in old[old_start:old_end]]
+            lines += ["+" + line for line in new[new_start:new_end] if kind != "equal"]
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+def _span(start: int, end: int) -> str:
+    return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
 
 
 def _are_equal(old: Folder, new: Folder, path: str) -> bool:

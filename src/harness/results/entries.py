@@ -24,7 +24,7 @@ _NO_PART_OF_AN_ENTRY = {
     "controller.workers",
 }
 _MOST_SETTINGS_IN_A_NAME = 3
-_USUAL = (("sandbox", True), ("features", "none"))
+_USUAL = {"sandbox": True, "features": "none"}
 
 
 @dataclass(eq=False)
@@ -109,7 +109,9 @@ def _tell_apart(variants: list[tuple[Entry, dict[str, Any]]], words_left: int) -
         groups = defaultdict(list)
         for variant, chosen in variants:
             value = chosen.get(name)
-            is_usual = value is None or (name, value) in _USUAL
+            group, _, setting = name.partition(".")
+            usual = defaults_of(group, None).get(setting) if group in ("limits", "controller") else _USUAL.get(name)
+            is_usual = value == usual or name not in chosen
             groups["" if is_usual else f" {name.removeprefix('agent.')}={brief(value)}"].append((variant, chosen))
         return groups
 

@@ -4,6 +4,7 @@ import hashlib
 import io
 import math
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -103,7 +104,10 @@ class Replay:
     def _draw(self, step: int) -> bytes:
         if step < self._drawn.step:  # Whoever steps back will do so again.
             for earlier in range(max(0, step - _PICTURES_BEHIND), step):
-                self._pictures.get(earlier, lambda earlier=earlier: png(self._drawn.at(earlier)))  # type: ignore[misc]
+                self._pictures.get(earlier, partial(self._png, earlier))
+        return self._png(step)
+
+    def _png(self, step: int) -> bytes:
         return png(self._drawn.at(step))
 
     def _play(self, game: Game) -> str | None:

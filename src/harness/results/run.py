@@ -24,7 +24,7 @@ from harness.store.run_folder import FORMAT, RUN_FILE
 
 _STATES = ("running", "finished", "incomplete", "interrupted", "dry_run")
 _WITHOUT_A_PROCESS = {
-    False: ("crashed", "its process ended without a word: it was killed, or the machine went down"),
+    False: ("crashed", "no process holds it: it was killed, its machine went down, or this is a copy"),
     None: ("unknown", "it has not ended, and has no lock that would tell whether its process lives"),
 }
 _SHOWN = "id name experiment state reason command started ended seconds agent model label problem protocol features"
