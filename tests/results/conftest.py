@@ -58,6 +58,7 @@ class Studio:
             del record["config"][group][name]
         scores = {} if solved is None else {"final": {"episodes": len(solved)}}
         own = {"state": state, "scores": scores, "spent": facts.pop("spent", {"seconds": 1.0})}
+        own["agent"] = facts.pop("described", {})
         record["tasks"] = {task: record["tasks"]["generated"] | own}
         (run / "run.json").write_text(json.dumps(record))
         (run / ".lock").touch()

@@ -238,6 +238,16 @@ def test_an_edited_score_and_a_copied_run_count_for_nothing(studio):
     ]
 
 
+def test_an_agents_own_caveat_is_passed_on_once(studio):
+    for _ in range(2):
+        studio.add("net", first(5), described={"kind": "trainer", "caveat": "It learned from its own play."})
+    comparison = report(studio)
+    assert (comparison["entries"][0]["kind"], comparison["notes"]) == (
+        "trainer",
+        ["net: It learned from its own play."],
+    )
+
+
 def test_signatures_that_cannot_be_checked_are_counted(studio, monkeypatch):
     studio.add("a", first(5))
     assert report(studio)["notes"] == []
@@ -246,7 +256,7 @@ def test_signatures_that_cannot_be_checked_are_counted(studio, monkeypatch):
 
 
 def test_a_setting_that_only_training_reads_parts_entries_and_not_tasks(studio, monkeypatch):
-    monkeypatch.setattr(BoxobanSettings, "training_only", ("plays",), raising=False)
+    monkeypatch.setattr(BoxobanSettings, "training_only", ("plays",))
     studio.add("coder", first(5))
     studio.add("net", first(6), config={"problem.plays": 10})
     studio.add("net", first(9), config={"problem.plays": 99})

@@ -133,8 +133,7 @@ def test_a_run_cannot_make_the_reader_import_a_module_unless_it_is_trusted(copie
         config = Outcome(copied).record["config"]
         seal.write_text(json.dumps(json.loads(seal.read_text()) | {"config_sha256": hash_settings(config)}))
     monkeypatch.setenv("PLAYFIELD_KEY", "another")
-    with pytest.raises(Unreadable, match="could import"):
-        opened().run.verify()
+    assert any("could import" in line for line in opened().run.verify()["not_checked"])
     assert "planted" not in sys.modules
     Results(copied, trust=True).run("one").task("generated").problem()
     assert sys.modules.pop("planted")

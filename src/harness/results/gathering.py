@@ -7,7 +7,7 @@ from harness.errors import InputError, unknown_name
 from harness.results.conditions import canonical
 from harness.results.estimates import Sample
 from harness.results.metrics import BUILT_IN, SOLVE_RATE, figures_of
-from harness.results.plain import Unreadable, whole
+from harness.results.plain import Unreadable, mapping, text, whole
 from harness.results.run import StoredRun
 from harness.results.task import StoredTask
 from harness.splits.key import KEY_VARIABLE
@@ -74,12 +74,17 @@ class Gathered:
             return
         self.samples[task] = figures.samples[self.metric]
         self._unsigned += not figures.is_signed
+        if caveat := text(mapping(task.record.get("agent")).get("caveat")):
+            self._note(f"{task.run.label}: {caveat}")
         if figures.lacks_families:
-            note = (
+            self._note(
                 f"Starts of {task.run.problem}/{task.name} share families that only its missing rules can name, "
                 "so its intervals and p-values may be too small."
             )
-            self.notes += [note] if note not in self.notes else []
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _hide(self, run: StoredRun, task: str | None, state: str, reason: str | None) -> None:
         reason = reason or "it has no final score"

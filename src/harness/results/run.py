@@ -17,7 +17,7 @@ from harness.results.lines import LONGEST_SEARCH
 from harness.results.memory import Recent
 from harness.results.plain import NewerFormat, Unreadable, mapping, text
 from harness.results.replay import Replay
-from harness.results.rules import Rules, check_stored, playing
+from harness.results.rules import Rules, playing
 from harness.results.task import WATCHED, StoredTask
 from harness.store.liveness import is_held
 from harness.store.run_folder import FORMAT, RUN_FILE
@@ -105,9 +105,7 @@ class StoredRun(StoredFiles):
         if failures := list(self._unsafe_to_verify()):
             return {"scores": 0, "episodes": 0, "failures": failures, "not_checked": []}
         with playing("the run cannot be verified"):
-            if not self._shared.rules.trust:
-                check_stored(self.config["problem"])
-            found = asdict(verify(self.path, self._shared.rules.data))
+            found = asdict(verify(self.path, self._shared.rules.data, self._shared.rules.trust))
         mask = self._folder.mask
         for kind in ("failures", "not_checked"):
             found[kind] = [mask.apply(line.encode(errors="replace")).decode(errors="replace") for line in found[kind]]
