@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 # Under root the sandbox runs as another user, who must be able to read the environment.
 PIP_INSTALL := umask 022 && $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
+COMMA := ,
 CPU_EXTRAS := gymnasium jax minigrid ogbench
 
 # `make run agent=x controller.n_episodes=5`: each variable in lower case is a Hydra override.
@@ -12,28 +13,36 @@ LOWER_CASE := $(addsuffix %,a b c d e f g h i j k l m n o p q r s t u v w x y z 
 OVERRIDES := $(foreach name,$(sort $(filter $(LOWER_CASE),$(GIVEN))),'$(name)=$(subst ','\'',$(value $(name)))')
 
 # A run installs the extra that is named like its problem: `problem=arc_agi` brings `arc`.
-WORDS := $(subst ',,$(subst ",,$(value ARGS))) problem=$(problem)
+WORDS := $(subst ',,$(subst ",,$(value ARGS))) problem=$(problem) agent=$(agent) experiment=$(experiment)
 PROBLEM := $(patsubst problem=%,%,$(filter problem=%,$(WORDS)))
 RUN_EXTRAS := $(filter arc $(CPU_EXTRAS),$(subst _, ,$(PROBLEM)))
+# It installs an agent's program unless the user has it, and what a trainer or its preset needs.
+IS_CHOSEN = $(filter $(1),$(subst $(COMMA), agent=,$(filter agent=%,$(WORDS))) $(filter experiment=%,$(WORDS)))
+PROGRAM = $(if $(call IS_CHOSEN,agent=$(1)),$(if $(shell command -v $(2))$(filter agent.program=%,$(WORDS)),,$(1)))
+RUN_EXTRAS += $(call PROGRAM,claude,claude) $(call PROGRAM,codex,codex) $(call PROGRAM,alan,alancode)
+RUN_EXTRAS += $(if $(call IS_CHOSEN,agent=looped_actor experiment=looped_actor%),jax)
+RUN_EXTRAS += $(if $(findstring ogbench,$(call IS_CHOSEN,experiment=%)),ogbench)
 
 # The ARC engine needs Python 3.12. Where .venv has 3.11, a second environment is made inside it.
 IS_TOO_OLD_FOR_ARC = $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'
 ARC_VENV := .venv/py312
 ARC_BIN = $$($(IS_TOO_OLD_FOR_ARC) && echo $(ARC_VENV)/bin || echo $(BIN))
 
-.PHONY: run test check lint test-all test-arc bench agentcheck doctor probe viz install install-all install-arc bubblewrap
+.PHONY: run test check lint test-all test-arc bench agentcheck doctor probe viz install install-all install-arc bubblewrap chromium
 .NOTPARALLEL:
 
-run: install $(addprefix install-,$(RUN_EXTRAS))
+run: install $(if $(filter arc,$(RUN_EXTRAS)),install-arc,$(addprefix install-,$(RUN_EXTRAS)))
+	@$(if $(filter arc,$(RUN_EXTRAS)),$(MAKE) --no-print-directory --silent VENV=$$(dirname $(ARC_BIN)) \
+		$(addprefix install-,$(filter-out arc,$(RUN_EXTRAS))) bubblewrap)
 	@$(if $(filter arc,$(RUN_EXTRAS)),$(ARC_BIN),$(BIN))/playfield run $(OVERRIDES) $(value ARGS)
 
-test: install install-dev lint
+test: install install-dev chromium lint
 	$(PYTEST) -m "not exhaustive" $(value ARGS)
 
 check: install install-dev lint
 	$(PYTEST) -m "not exhaustive and not slow" $(value ARGS)
 
-test-all: install install-all lint
+test-all: install install-all chromium lint
 	$(PYTEST) $(value ARGS)
 	@if $(IS_TOO_OLD_FOR_ARC) && [ -d $(ARC_VENV) ]; then $(MAKE) --no-print-directory test-arc; fi
 
@@ -74,6 +83,10 @@ install-%: $(VENV)/.installed-%
 # A failure is not fatal here: `doctor` and `sandbox=false` work without it, and a run says what is missing.
 bubblewrap:
 	@scripts/system.sh bubblewrap || true
+
+# Without it, the viewer's tests in a browser are skipped.
+chromium:
+	@scripts/system.sh chromium || true
 
 $(BIN)/pip:
 	@umask 022 && scripts/system.sh venv $(VENV) $(PYTHON)

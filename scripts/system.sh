@@ -3,6 +3,7 @@
 #   system.sh venv FOLDER [PYTHON]      make a virtual environment
 #   system.sh venv312 FOLDER [PYTHON]   make one with Python 3.12
 #   system.sh bubblewrap                make sure that bwrap is installed
+#   system.sh chromium                  the same for the browser of the tests
 set -eu
 
 # Installs a package if we may; otherwise prints the command and fails.
@@ -64,5 +65,8 @@ venv312)
     ;;
 bubblewrap)
     command -v bwrap >/dev/null || install_package bubblewrap
+    ;;
+chromium)
+    command -v chromium >/dev/null || install_package chromium
     ;;
 esac

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from models import KEYS
 from support import KEY, ROOT, Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -12,10 +13,18 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def own_user_folders(tmp_path_factory):
-    """No test reads or writes the key, the cache or the proxy settings of whoever runs it."""
+    """No test reads or writes the keys, logins, cache or proxy settings of whoever runs it."""
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_", "CLAUDE", "CODEX_"))]:
+        del os.environ[name]
     home = tmp_path_factory.mktemp("user")
     os.environ.update(XDG_CONFIG_HOME=str(home / "config"), XDG_CACHE_HOME=str(home / "cache"), PLAYFIELD_KEY=KEY)
-    os.environ["no_proxy"] = "127.0.0.1"
+    os.environ.update(no_proxy="127.0.0.1", CODEX_HOME=str(home / "codex"))
+
+
+@pytest.fixture
+def canary_keys(monkeypatch):
+    for name, value in KEYS.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from harness.agent import Agent
 from harness.authoring import check_problem, connect
 from harness.backends.client import RequestRefused
 from harness.backends.finding import ask_version, find_program
-from harness.backends.link import Login
+from harness.backends.login import Login, LoginFile
 from harness.backends.model_agent import Installation, ModelAgent
 from harness.backends.program_agent import ProgramAgent
 from harness.backends.settings import ModelSettings, ProgramSettings, SubscriptionSettings
@@ -46,6 +46,7 @@ __all__ = [
     "LevelFiles",
     "Listed",
     "Login",
+    "LoginFile",
     "ModelAgent",
     "ModelSettings",
     "OfficialSplits",

@@ -76,6 +76,9 @@ class ProblemSettings(PluginSettings):
     seed: int | None = None
     """Draws other episode lists from the same splits."""
 
+    training_only: ClassVar[tuple[str, ...]] = ()
+    """Settings that change only what a trainer learns from, so that scores still compare across them."""
+
 
 class Limits(Settings):
     max_turns_per_task: PositiveInt | None = 350

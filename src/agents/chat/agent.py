@@ -19,7 +19,7 @@ Each command starts in your workspace, in a new shell. Files there last; variabl
 A command is ended after {seconds:g} seconds."""
 _HOW = {
     "native": f"Run commands with the tool `{TOOL}`.",
-    "text": "To run a command, write it in a block like this, and stop. You will be shown its output.\n```bash\nls\n```",
+    "text": "To run a command, write it in a block like this, and stop. You will see its output.\n```bash\nls\n```",
 }
 _SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
 _TOOLS = [{"type": "function", "function": {"name": TOOL, "description": "Run a bash script.", "parameters": _SCHEMA}}]

@@ -55,7 +55,7 @@ class Claude(ProgramAgent[ClaudeSettings]):
             return None
         if not (token := _token()):
             raise InputError(f"agent.login=subscription needs {_TOKEN_VARIABLE}. Make one with `claude setup-token`.")
-        return Login(settings.login_hosts or _HOSTS, lambda: [token])
+        return Login(settings.login_hosts or _HOSTS, [token])
 
     def command(self) -> tuple[Sequence[str], Mapping[str, str]]:
         settings, link = self.settings, self.link

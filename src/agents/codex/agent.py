@@ -3,12 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from agents.codex.configuration import TOKEN_VARIABLE, configuration
+from agents.codex.login import AuthFile
 from harness import (
     InputError,
     Installation,
@@ -25,8 +26,9 @@ _HOSTS = ("chatgpt.com", "auth.openai.com")
 _CODE_MODE_HOST = "codex-code-mode-host"
 # HOME is the agent's, so its files are written from inside the sandbox.
 _START = """
-mkdir -p ~/.codex && rm -rf ~/.codex/config.toml ~/.codex/auth.json && printf %s "$CONFIG" > ~/.codex/config.toml || exit
-[ -z "$PLAYFIELD_LOGIN" ] || ln -s "$PLAYFIELD_LOGIN" ~/.codex/auth.json
+set -e; mkdir -p ~/.codex; rm -rf ~/.codex/config.toml ~/.codex/auth.json
+printf %s "$CONFIG" > ~/.codex/config.toml
+[ -z "$PLAYFIELD_LOGIN" ] || ln -s "$PLAYFIELD_LOGIN/login" ~/.codex/auth.json
 unset CONFIG; exec "$@"
 """
 _USAGE_LIMIT = re.compile(r"usage limit|quota exceeded", re.IGNORECASE)
@@ -52,6 +54,7 @@ class Codex(ProgramAgent[CodexSettings]):
 
     def __init__(self, settings: CodexSettings, session: Session) -> None:
         super().__init__(settings, session)
+        self._thread: str | None = None
         self._totals_file = session.state_folder / "totals.json"
 
     @classmethod
@@ -74,13 +77,9 @@ class Codex(ProgramAgent[CodexSettings]):
         if settings.login != "subscription":
             return None
         own_home = os.environ.get("CODEX_HOME") or Path.home() / ".codex"
-        file = Path(settings.login_file or Path(own_home, "auth.json")).resolve()
-        if not _stored_login(file).get("tokens"):
-            store = "codex login -c cli_auth_credentials_store=file"
-            raise InputError(f"{file} holds no ChatGPT login. Run `{store}`, or set agent.login_file.")
-        if _stored_login(file).get("OPENAI_API_KEY"):
-            raise InputError(f"{file} also holds an API key, which the agent could spend. Set that field to null.")
-        return Login(settings.login_hosts or _HOSTS, lambda: _secrets(file), file)
+        file = AuthFile(Path(settings.login_file or Path(own_home, "auth.json")).resolve())
+        file.check()
+        return Login(settings.login_hosts or _HOSTS, file=file)
 
     def command(self) -> tuple[Sequence[str], Mapping[str, str]]:
         argv = ["bash", "-c", _START, "codex", self.executable, "exec", "--json", "--skip-git-repo-check"]
@@ -171,15 +170,3 @@ def _native(program: Path) -> Path:
         for found in sorted(folder.glob("codex-linux-*/vendor/*/bin/codex")):
             return found
     raise InputError(f"{program} is a script, and Codex itself is not beside it. Run `make install-codex`.")
-
-
-def _stored_login(file: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError, RecursionError), file.open("rb") as content:
-        if isinstance(login := json.loads(content.read(1 << 20)), dict):
-            return login
-    return {}
-
-
-def _secrets(file: Path) -> Iterator[str]:
-    if isinstance(tokens := _stored_login(file).get("tokens"), dict):
-        yield from (value for name, value in tokens.items() if name.endswith("_token") and isinstance(value, str))

@@ -1,32 +1,19 @@
 """Opens the one way out of an agent's sandbox: the gateway or, for a subscription, the tunnel."""
 
-import fcntl
 import os
 import secrets
 import socket
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harness.errors import InputError
+from harness.backends.login import Login, lend
 from harness.gateway.provider import Provider
 from harness.running.session import Session
 from harness.sandbox.policy import Relay
 
 _PORT_IN_THE_SANDBOX = 47821
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
-
-
-@dataclass(frozen=True)
-class Login:
-    """A subscription's login, which the program holds itself."""
-
-    hosts: Sequence[str]
-    secrets: Callable[[], Iterable[str]]
-    """What must never reach the run folder, as it is now."""
-    file: Path | None = None
-    """A file that the program reads and refreshes. In the sandbox, `$PLAYFIELD_LOGIN` names it."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +52,11 @@ def open_tunnel(session: Session, login: Login) -> Link:
     from harness.gateway.tunnel import USER, Tunnel
 
     token, task = secrets.token_hex(24), session._task
+    task.concealer.add(lambda: login.secrets)
     if login.file:
-        session._cleanup.enter_context(_alone_with(login.file))
-        session._policy = replace(session._policy, login=login.file)
-    task.concealer.add(login.secrets)
+        lent = session._cleanup.enter_context(lend(login.file))
+        session._policy = replace(session._policy, login=lent.folder)
+        task.concealer.add(lent.secrets)
     listener, port, _ = _listen(session, for_the_sandbox=True)
     session._cleanup.enter_context(Tunnel(login.hosts, token, task.record).serving(listener))
     environment = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), f"http://{USER}:{token}@127.0.0.1:{port}")
@@ -92,14 +80,3 @@ def _listen(session: Session, for_the_sandbox: bool) -> tuple[socket.socket, int
     if for_the_sandbox:
         session._policy = replace(session._policy, relay=Relay(_PORT_IN_THE_SANDBOX, path))
     return listener, _PORT_IN_THE_SANDBOX, str(path)
-
-
-@contextmanager
-def _alone_with(login: Path) -> Iterator[None]:
-    """Two programs that refresh one login would each spoil the other's."""
-    with ExitStack() as opened:
-        try:
-            fcntl.flock(opened.enter_context(login.open("rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise InputError(f"another task is using the login {login}. Run one at a time.") from error
-        yield

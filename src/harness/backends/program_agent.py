@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from harness.backends import link
-from harness.backends.link import Login
+from harness.backends.login import Login
 from harness.backends.model_agent import ModelAgent
 from harness.backends.settings import ProgramSettings
 from harness.backends.transcript import Transcript
@@ -23,6 +24,7 @@ from harness.terminal import note
 S = TypeVar("S", bound=ProgramSettings)
 
 _FORMAT = 1
+_SECONDS_TO_START = 600
 _LONGEST_LINE = 32 << 20
 _CAVEAT = (
     "It held a subscription's login and could reach the vendor's hosts: its requests were not screened for "
@@ -46,6 +48,7 @@ class ProgramAgent(ModelAgent[S], ABC):
         self.executable = str(self.installation(settings).executable)
         self._program: Program | None = None
         self._pending, self._preface = bytearray(), ""
+        self._has_started = False
         self._state_file = session.state_folder / "conversation.json"
         self.conversation: str | None = (
             read_json(self._state_file, _FORMAT)["id"] if self._state_file.exists() else None
@@ -105,17 +108,12 @@ class ProgramAgent(ModelAgent[S], ABC):
         message, self._preface = self._preface + message, ""
         transcript.begin_turn()
         calls_before = budget.tool_calls
-        if self._program is None:
-            argv, environment = self.command()
-            stdin = None if self.stays_running else message.encode()
-            self._program = session._start(argv, stdin, {**self.link.environment, **environment}, self._take)
-        if self.stays_running:
-            self._program.send(json.dumps(message).encode() + b"\n")
-        completed = self._program.follow(budget.must_kill, lambda: self.stays_running and transcript.has_ended)
-        if completed:
+        if completed := self._deliver(message):
             self._take(b"\n")
             self.close()
         self.link.settle()
+        if session.stop_reason() == "walltime_limit" and not budget.tool_calls and not transcript.has_spoken:
+            transcript.give_up("agent_api", "the agent's time ran out before its model had answered.")
         if session.stop_reason():
             return True
         if completed and completed.ended_by == "memory" and budget.tool_calls > calls_before:
@@ -124,6 +122,26 @@ class ProgramAgent(ModelAgent[S], ABC):
         elif transcript.error or not transcript.has_ended:
             raise self._failure(completed)
         return True
+
+    def _deliver(self, message: str) -> Completed | None:
+        """Return at the end of the turn; with how the program ended, if it has."""
+        budget, is_new = self.session._task.budget, self._program is None
+        if self._program is None:
+            argv, environment = self.command()
+            stdin = None if self.stays_running else message.encode(errors="replace")
+            self._program = self.session._start(argv, stdin, {**self.link.environment, **environment}, self._take)
+        if self.stays_running:
+            self._program.send(json.dumps(message).encode() + b"\n")
+        if is_new:
+            self._has_started, deadline = False, time.monotonic() + _SECONDS_TO_START
+            with budget.clock.paused():  # Loading takes one program a second and another half a minute.
+                ended = self._program.follow(budget.must_kill, lambda: self._has_started or time.monotonic() > deadline)
+            if ended:
+                return ended
+            if not self._has_started:
+                self.close()
+                raise ProviderError(f"{self.settings.name} said nothing in {_SECONDS_TO_START} s. Try `agentcheck`.")
+        return self._program.follow(budget.must_kill, lambda: self.stays_running and self.transcript.has_ended)
 
     def _failure(self, completed: Completed | None) -> ProviderError:
         said = " ".join(completed.output.split())[-400:] if completed else ""
@@ -137,6 +155,7 @@ class ProgramAgent(ModelAgent[S], ABC):
 
     def _take(self, data: bytes) -> None:
         self._pending += data
+        self._has_started = True
         if b"\n" not in data:
             if len(self._pending) > _LONGEST_LINE:
                 self._pending.clear()

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from harness.gateway.provider import Price
 from harness.settings import PluginSettings, Seconds, Text, UserPath, as_list
 
+_Host = Annotated[str, Field(pattern=r"^[\w.-]+(:\d{1,5})?$")]
+
 
 def checked_url(url: str) -> str:
     parts = urlsplit(url)
@@ -58,5 +60,5 @@ class ProgramSettings(ModelSettings):
 class SubscriptionSettings(ProgramSettings):
     login: Literal["key", "subscription"] = "key"
     """`subscription` puts your own login inside the sandbox, where the agent can read it. See docs/agents.md."""
-    login_hosts: Annotated[list[Annotated[str, Field(pattern=r"^[\w.-]+(:\d{1,5})?$")]], BeforeValidator(as_list)] = []
+    login_hosts: Annotated[list[_Host], BeforeValidator(as_list)] = Field([])
     """The hosts that the sandbox can then reach; empty for the vendor's."""

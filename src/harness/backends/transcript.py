@@ -14,7 +14,7 @@ class Transcript:
     def __init__(self, session: Session) -> None:
         self._session, self._task = session, session._task
         self._numbers: dict[str, int] = {}
-        self.has_ended = False
+        self.has_ended = self.has_spoken = False
         self.error: str | None = None
 
     def begin_turn(self) -> None:
@@ -23,10 +23,12 @@ class Transcript:
 
     def message(self, text: str) -> None:
         if text.strip():
+            self.has_spoken = True
             self._session.record("message", role="assistant", text=text)
 
     def reasoning(self, text: str) -> None:
         if text.strip():
+            self.has_spoken = True
             self._session.record("reasoning", text=text)
 
     def tool_call(self, call: str, name: str, arguments: Json) -> None:

@@ -9,7 +9,7 @@ from harness.cli.output import columns, emit
 def verify(arguments: Namespace) -> int:
     from harness.store.verify import verify as verify_run
 
-    result = verify_run(arguments.run, arguments.data)
+    result = verify_run(arguments.run, arguments.data, arguments.trust)
     passed = not result.failures and not (arguments.strict and result.not_checked)
     counts = f"{result.scores} scores checked, {result.episodes:,} episodes replayed"
     verdict = "NOT VERIFIED" if not passed else "Verified in part" if result.not_checked else "Verified"

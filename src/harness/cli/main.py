@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     verify = add(commands, "verify", "checks:verify", "replay a run's episodes and check its receipts")
     verify.add_argument("run", type=Path, metavar="RUN")
     verify.add_argument("--data", type=Path, help="where the run's levels are on this machine")
+    verify.add_argument("--trust", action="store_true", help="let the run's settings name a module or a file")
     verify.add_argument("--strict", action="store_true", help="fail if any check could not be made")
     add_report(add(commands, "report", "report:report", "compare runs, with intervals"))
     add_viz(add(commands, "viz", "viz:viz", "show a folder of runs in the browser"))

@@ -69,8 +69,7 @@ class Gateway:
             for name, value in self._provider.additions.items():
                 is_merged = isinstance(value, dict) and isinstance(body.get(name), dict)
                 body[name] = body[name] | value if is_merged else value
-            self._dialect.prepare(body)
-            return body
+            return self._dialect.metered(body)
         self._record("refusal", message=message[:300])
         raise _Refused(message)
 

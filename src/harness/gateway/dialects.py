@@ -23,6 +23,8 @@ class Dialect(ABC):
     key_variable: ClassVar[str]
     routes: ClassVar[tuple[str, ...]]
     """Below /v1. The first is the one that asks for a reply."""
+    ends_with_done: ClassVar[bool] = False
+    """Whether `data: [DONE]` says that a stream is whole."""
     small_headers: ClassVar[dict[str, str]] = {}
     """What a request needs that no program wrote."""
 
@@ -42,8 +44,9 @@ class Dialect(ABC):
         return {"authorization": f"Bearer {key}"}
 
     @classmethod
-    def prepare(cls, request: Document) -> None:
-        """Change a request so that its reply can be metered."""
+    def metered(cls, request: Document) -> Document:
+        """The request, such that its reply tells its usage."""
+        return request
 
     @classmethod
     def small_request(cls, model: str, text: str) -> Document:
@@ -55,9 +58,6 @@ class Dialect(ABC):
     def take_whole(self, reply: Document) -> None:
         self._take_usage(reply.get("usage"))
         self.is_complete = True
-
-    def take_end_mark(self) -> None:
-        """`data: [DONE]` has come."""
 
     def error_in(self, event: Document) -> Any:
         return event if event.get("type") == "error" else event.get("error")
@@ -151,22 +151,18 @@ class Responses(_OpenAi):
 
 
 class Chat(_OpenAi):
-    routes = ("/chat/completions",)
+    routes, ends_with_done = ("/chat/completions",), True
     _input_name, _output_name = "prompt_tokens", "completion_tokens"
 
     @classmethod
-    def prepare(cls, request: Document) -> None:
-        if request.get("stream"):
-            request["stream_options"] = {"include_usage": True}
+    def metered(cls, request: Document) -> Document:
+        return request | {"stream_options": {"include_usage": True}} if request.get("stream") else request
 
     def take_event(self, event: Document) -> None:
         self._take_usage(event.get("usage"))
         for choice in event.get("choices") or []:
             self.is_complete |= bool(choice.get("finish_reason"))
             self.has_begun |= any(value for name, value in (choice.get("delta") or {}).items() if name != "role")
-
-    def take_end_mark(self) -> None:
-        self.is_complete = True
 
 
 DIALECTS: dict[ApiName, type[Dialect]] = {"messages": Messages, "responses": Responses, "chat": Chat}

@@ -96,7 +96,7 @@ class Exchange:
     def _take(self, raw: bytes) -> Failure | None:
         data = b"\n".join(line[5:].strip() for line in raw.splitlines() if line.startswith(b"data:"))
         if data == b"[DONE]":
-            self._reply.take_end_mark()
+            self._reply.is_complete |= self._reply.ends_with_done
         elif event := _parsed(self._masked(data.decode(errors="replace"))):
             with suppress(AttributeError, TypeError):  # An event of an odd shape is the program's to judge.
                 if not (error := self._reply.error_in(event)) or "response" in event:

@@ -48,24 +48,29 @@ class Tunnel:
             thread.join()
 
     async def _connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        ended = (OSError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError)
-        with closing(writer), suppress(*ended):
+        with closing(writer), suppress(OSError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError):
             first, *headers = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")
             method, target, *_ = [*first.split(" "), ""]
             given = next((line[20:] for line in headers if line.lower().startswith("proxy-authorization:")), "")
             if not hmac.compare_digest(given.strip().encode(), self._credentials):
-                return _answer(writer, "407 Proxy Authentication Required\r\nProxy-Authenticate: Basic")
-            if method != "CONNECT" or target.lower() not in self._hosts:
+                _answer(writer, "407 Proxy Authentication Required\r\nProxy-Authenticate: Basic")
+            elif method != "CONNECT" or target.lower() not in self._hosts:
                 if (shown := target[:200]) not in self._refused and len(self._refused) < 100:
                     self._refused.add(shown)
                     self._record("refusal", message=f"{shown} is not among agent.login_hosts")
-                return _answer(writer, "403 Forbidden")
-            try:
-                far = await asyncio.wait_for(_open(target), _SECONDS_TO_CONNECT)
-            except (OSError, EOFError):
-                return _answer(writer, "502 Bad Gateway")
-            writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            await splice(reader, writer, *far)
+                _answer(writer, "403 Forbidden")
+            else:
+                await _join(reader, writer, target)
+
+
+async def _join(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, target: str) -> None:
+    try:
+        far = await asyncio.wait_for(_open(target), _SECONDS_TO_CONNECT)
+    except (OSError, EOFError):
+        _answer(writer, "502 Bad Gateway")
+    else:
+        writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        await splice(reader, writer, *far)
 
 
 def _answer(writer: asyncio.StreamWriter, status: str) -> None:

@@ -44,11 +44,11 @@ def check_run(settings: RunSettings) -> None:
 
 
 def run_experiment(settings: RunSettings, resumed: RunFolder | None = None, overrides: Sequence[str] = ()) -> Result:
+    programs: Sequence[Path] = ()
     if resumed is None or not all("metrics" in task for task in resumed.record["tasks"].values()):
         check_run(settings)  # Once every agent has stopped, its program and its key are not needed.
-        programs = plugins.load("agent", settings.agent.name).program_paths(settings.agent)
-    else:
-        programs = ()
+        if not settings.dry_run:
+            programs = plugins.load("agent", settings.agent.name).program_paths(settings.agent)
     with _begin(settings, resumed, overrides, programs, command="run") as (run, problems):
         return _carry_out(run, problems, lambda run, task: AgentRun(run, task).carry_out())
 
@@ -101,7 +101,7 @@ def _begin(
     problems: list[Problem[Any]] = [problem_class(settings.problem, task) for task in settings.problem.tasks]
     with_splits = [(problem, Splits(problem, key)) for problem in problems]
     backend = Unconfined() if settings.dry_run else backend_for(settings)
-    agent_backend = backend_for(settings, programs) if programs and not settings.dry_run else backend
+    agent_backend = backend_for(settings, programs) if programs else backend
     sandbox = None if settings.dry_run else backend.name
     with resumed or RunFolder.create(settings, key, **facts, sandbox=sandbox) as folder:
         if resumed:

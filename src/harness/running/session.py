@@ -58,6 +58,10 @@ class Session:
         """Why the task has ended, if it has."""
         return self._task.budget.stop_reason()
 
+    def stop(self, reason: str) -> None:
+        """End the agent's work, and say why."""
+        self._task.budget.stop(reason)
+
     def count_actions(self, count: int) -> None:
         """Charge steps that a trainer played itself to `limits.max_actions_per_task`."""
         self._task.budget.actions += count

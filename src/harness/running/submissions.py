@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.errors import PlayfieldError, Refusal
+from harness.running.budget import Budget
 from harness.running.scoring import Score, Scorer
 from harness.settings import ControllerSettings, Split
 from harness.store.concealment import Concealer
@@ -27,9 +28,10 @@ class Submissions:
         events: EventLog,
         frozen_before: dict[str, str],
         concealer: Concealer,
+        budget: Budget,
     ) -> None:
         self._folder, self._settings, self._scorer, self._events = folder, settings, scorer, events
-        self._frozen_before, self._concealer = frozen_before, concealer
+        self._frozen_before, self._concealer, self._budget = frozen_before, concealer, budget
         self._snapshots: list[Snapshot] = []
         self.final: Score | None = None
 
@@ -119,9 +121,10 @@ class Submissions:
     def _score(self, name: str, snapshot: Snapshot, split: Split, wanted: int, offset: int, videos: int = 0) -> Score:
         if earlier := self._scorer.recall(name, snapshot, split, wanted, offset):
             return earlier
+        spent = self._budget.spent()
         score = self._scorer.score(name, snapshot, split, wanted, offset, videos)
         summary = score.summary
-        self._events.record("score", name=name, summary=summary)
+        self._events.record("score", name=name, summary=summary, spent=spent)
         if name != "final":
             note(f"{self._folder.name}/{name}: {summary['solved']} of {summary['episodes']} solved on {split}")
         return score

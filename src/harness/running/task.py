@@ -34,21 +34,21 @@ class Task:
         self.state_folder = folder / "agent"
         self.history = history = read_history(folder / "events.jsonl", run.folder.record["tasks"][problem.task])
         self.concealer = Concealer()
-        self._events = EventLog(folder / "events.jsonl", self.concealer.in_text)
+        self._events = EventLog(folder / "events.jsonl", self.concealer.in_data)
         self.on_event: Callable[[str, dict[str, Any]], None] = lambda kind, fields: None
         self.training = Training(problem, splits, run.settings, self._events.record, history)
         self._scorer = Scorer(run, problem, splits, self.training)
-        self.submissions = Submissions(
-            folder, run.settings.controller, self._scorer, self._events, history.frozen, self.concealer
-        )
         self.budget = Budget(run.settings.limits, run.folder.path / "STOP", run.cancel, history.spent)
+        self.submissions = Submissions(
+            folder, run.settings.controller, self._scorer, self._events, history.frozen, self.concealer, self.budget
+        )
         self.step_limit = step_limit(problem.max_steps, run.settings, scored=True)
         """The length of a scored episode."""
 
     def record(self, kind: str, /, **fields: Json) -> None:
         """Append an event to `events.jsonl`."""
         self._events.record(kind, **fields)
-        self.on_event(kind, fields)
+        self.on_event(kind, self.concealer.in_data(fields))
 
     def save_progress(self, **fields: Json) -> None:
         spent, training = self.budget.spent(), self.training.progress()

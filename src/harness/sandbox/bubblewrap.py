@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.errors import SandboxError
 from harness.sandbox import gpu, seccomp
 from harness.sandbox.mounts import View
-from harness.sandbox.ownership import hand_over, owner_to_restore, spare_user_id
+from harness.sandbox.ownership import hand_over, spare_user_id
 from harness.sandbox.policy import INSIDE_PACKAGE, Backend, Launch, Policy
 from harness.sandbox.refusals import INSTALL_BUBBLEWRAP, explain_refusal
 
@@ -47,7 +47,7 @@ class Bubblewrap(Backend):
         is_agent, user = policy.role == "agent", spare_user_id()
         if user is not None and is_agent:
             for own in filter(None, (policy.folder, policy.home, policy.login)):
-                cleanup.callback(hand_over, own, *owner_to_restore(own))
+                cleanup.callback(hand_over, own, os.geteuid(), os.getegid())
                 hand_over(own, user, user)
 
         # No --die-with-parent: it fires when the spawning thread ends. The keeper watches its socket.

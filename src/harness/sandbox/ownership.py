@@ -28,18 +28,8 @@ def spare_user_id() -> int | None:
             return candidate
 
 
-def owner_to_restore(path: Path) -> tuple[int, int]:
-    """Whose a path is, unless it is still with the spare user of a run that was killed."""
-    status = path.stat()
-    try:
-        pwd.getpwuid(status.st_uid)
-    except KeyError:
-        return os.geteuid(), os.getegid()
-    return status.st_uid, status.st_gid
-
-
 def hand_over(folder: Path, user: int, group: int) -> None:
-    """Change the owner of a file, or of a tree in which nothing is running. Links are not followed."""
+    """Change the owner of a tree in which nothing is running. Links are not followed."""
     os.chown(folder, user, group)
     pending = [str(folder)]
     while pending:

@@ -35,7 +35,7 @@ class Policy:
     home: Path | None = None
     """A writable folder that lasts, in place of the temporary one."""
     login: Path | None = None
-    """One writable file, which `$PLAYFIELD_LOGIN` names."""
+    """A writable folder outside the run's, which `$PLAYFIELD_LOGIN` names."""
     relay: Relay | None = None
     gpu: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)

@@ -5,6 +5,7 @@ import stat
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 _CHUNK = 1 << 20
 _SHORTEST = 12  # Anything shorter would be found in innocent text.
@@ -20,9 +21,10 @@ class Concealer:
         self._sources.append(source)
 
     def in_text(self, text: str) -> str:
-        for secret in self._secrets():
-            text = text.replace(secret, "[concealed]")
-        return text
+        return str(_concealed(text, self._secrets()))
+
+    def in_data(self, value: Any) -> Any:
+        return _concealed(value, self._secrets()) if self._sources else value
 
     def in_folder(self, root: Path) -> None:
         """Overwrite every copy in place. No link is followed."""
@@ -37,6 +39,16 @@ class Concealer:
         for source in self._sources:
             self._known = self._known | {secret for secret in source() if len(secret) >= _SHORTEST}
         return sorted(self._known, key=len, reverse=True)
+
+
+def _concealed(value: Any, secrets: Collection[str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _concealed(part, secrets) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_concealed(part, secrets) for part in value]
+    for secret in secrets if isinstance(value, str) else ():
+        value = value.replace(secret, "[concealed]")
+    return value
 
 
 def _overwrite(name: str, folder: int, secrets: Collection[bytes]) -> None:

@@ -14,16 +14,16 @@ FORMAT = 1
 
 
 class EventLog:
-    def __init__(self, path: Path, conceal: Callable[[str], str] = str) -> None:
+    def __init__(self, path: Path, conceal: Callable[[Any], Any] = lambda fields: fields) -> None:
         self._path, self._conceal = path, conceal
         self._lock = threading.Lock()
 
     def record(self, kind: str, /, **fields: Any) -> None:
-        line = json.dumps({"format": FORMAT, "time": round(time.time(), 3), "type": kind, **fields})
+        line = json.dumps({"format": FORMAT, "time": round(time.time(), 3), "type": kind, **self._conceal(fields)})
         if "NaN" in line or "Infinity" in line:  # JSON has no such numbers, so they become null.
             line = json.dumps(json.loads(line, parse_constant=lambda _: None))
         with self._lock, self._path.open("a") as file:
-            file.write(self._conceal(line) + "\n")
+            file.write(line + "\n")
 
 
 def drop_torn_line(path: Path) -> None:

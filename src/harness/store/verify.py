@@ -14,6 +14,7 @@ from harness import extras, plugins
 from harness.config import validate
 from harness.errors import InputError
 from harness.problem import Problem
+from harness.results.rules import check_stored
 from harness.settings import RunSettings, Split, step_limit
 from harness.splits.key import KEY_VARIABLE, find_key
 from harness.splits.sources import digest
@@ -42,8 +43,11 @@ class Verification:
             self.not_checked.append(what)
 
 
-def verify(path: Path, data: Path | None = None) -> Verification:
-    """`data` replaces the run's `problem.data`, for a machine that keeps the levels elsewhere."""
+def verify(path: Path, data: Path | None = None, trust: bool = False) -> Verification:
+    """`data` replaces the run's `problem.data`, for a machine that keeps the levels elsewhere.
+
+    `trust` lets the run's settings name a module or a file.
+    """
     run_folder.require_run(path)
     result = Verification()
     try:
@@ -51,7 +55,7 @@ def verify(path: Path, data: Path | None = None) -> Verification:
         if run["state"] != "finished":
             result.failures.append(f"the run is not finished: its state is {run['state']!r}")
         for task in run["config"]["problem"]["tasks"]:
-            _TaskCheck(path, run, task, data, result).check()
+            _TaskCheck(path, run, task, data, trust, result).check()
     except Damaged as error:
         result.failures.append(str(error))
     except _MALFORMED as error:
@@ -60,7 +64,10 @@ def verify(path: Path, data: Path | None = None) -> Verification:
 
 
 class _TaskCheck:
-    def __init__(self, root: Path, run: dict[str, Any], task: str, data: Path | None, result: Verification) -> None:
+    def __init__(
+        self, root: Path, run: dict[str, Any], task: str, data: Path | None, trust: bool, result: Verification
+    ) -> None:
+        self._trust = trust
         self._root, self._run, self._task, self._result = root, run, task, result
         self._record = run["tasks"][task]
         self._settings = _stored_settings(run["config"])
@@ -75,6 +82,8 @@ class _TaskCheck:
     def _make_problem(self, data: Path | str | None) -> Problem[Any]:
         config = self._run["config"]["problem"] | {"data": data and str(data)}
         problem_class = plugins.load("problem", config["name"])
+        if not self._trust:
+            check_stored(config)
         if lack := extras.missing(problem_class.extra):
             raise InputError(f"the problem {config['name']} {lack}")
         problem: Problem[Any] = problem_class(validate(problem_class.settings_class, config, "problem"), self._task)

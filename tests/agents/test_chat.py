@@ -1,0 +1,187 @@
+"""Our own loop, against servers and models that misbehave."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agents.chat.conversation import Conversation
+from agents.chat.replies import Reply
+from harness.errors import InputError
+from harness.gateway.scripted_model import Say
+from harness.gateway.scripted_replies import chat_with_calls
+from harness.running.experiment import run_experiment
+from models import do, failing, run
+from support import EXIT
+
+
+def calling(name, arguments):
+    return lambda call: call.send_events(
+        chat_with_calls(call.reply(Say("")), [{"name": name, "arguments": arguments}])[1]
+    )
+
+
+def within(characters, say):
+    def step(call):
+        if len(json.dumps(call.body["messages"])) > characters:
+            return failing(400, "This model's maximum context length is 4096 tokens.", "invalid_request_error")(call)
+        return call.send_events(call.write(call.reply(say))[1])
+
+    return step
+
+
+def test_malformed_calls_are_explained_and_cost_no_tool_call(lab):
+    steps = [
+        calling("shell", '{"command": "ls'),
+        calling("python", "{}"),
+        calling("shell", '{"command": 3}'),
+        calling("bash", json.dumps(json.dumps({"cmd": "echo fine"}))),
+        Say('<tool_call>{"name": "shell", "arguments": {"command": "echo tagged"}}</tool_call>'),
+        do(EXIT),
+    ]
+    outcome, model = run(lab, "chat", steps)
+
+    assert outcome.outputs()[:2] == ["fine\n", "tagged\n"]
+    assert outcome.task_record["spent"]["tool_calls"] == 3
+    results = [message["content"] for message in model.calls[-1].body["messages"] if message["role"] == "tool"]
+    assert ["not JSON" in results[0], "no tool named 'python'" in results[1], "not JSON" in results[2]] == [True] * 3
+    for message in model.calls[-1].body["messages"]:
+        assert all(
+            isinstance(json.loads(call["function"]["arguments"]), dict) for call in message.get("tool_calls", [])
+        )
+
+
+def test_a_model_that_never_calls_well_is_stopped_as_idle_and_scored(lab):
+    outcome, model = run(lab, "chat", [calling("shell", "{")] * 50, "limits.max_consecutive_no_tool_turns=2")
+
+    assert (outcome.task_record["stop_reason"], len(model.calls), outcome.summary()["solved"]) == (
+        "no_tool_progress",
+        8,
+        0,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("window", [None, 4000])
+def test_a_full_context_is_cut_and_keeps_the_task_and_the_latest(lab, window):
+    steps = [within(12_000, do("echo $(( $(cat n || echo 0) + 1 )) > n; seq 900; echo number $(cat n)"))] * 30
+    outcome, model = run(lab, "chat", steps, "limits.max_tool_calls=8", f"agent.context_window={json.dumps(window)}")
+
+    assert outcome.task_record["stop_reason"] == "tool_call_limit"
+    assert (len(model.calls) == 8) == bool(window)
+    assert "Write a controller" in model.last_request()
+    assert "number 7" in model.last_request()
+    assert any("context was full" in event["text"] for event in outcome.events("notice"))
+
+
+def test_a_context_too_small_for_the_prompt_gives_no_score(lab):
+    outcome, _ = run(lab, "chat", [within(100, Say())] * 9, state="incomplete")
+
+    assert "larger context" in outcome.task_record["error"]
+
+
+def test_a_server_without_tools_gets_bash_blocks(lab):
+    steps = [
+        failing(400, "tiny does not support tools", "invalid_request_error"),
+        Say("<think>Hm.</think>Look:\n```bash\necho one\n```\n```python\nno\n```"),
+        Say(f"```sh\n{EXIT}\n```"),
+    ]
+    outcome, model = run(lab, "chat", steps)
+
+    assert outcome.outputs()[0] == "one\n"
+    assert outcome.task_record["agent"]["tools"] == "text"
+    assert "tools" not in model.calls[-1].body
+    assert [message["role"] for message in model.calls[-1].body["messages"]] == ["system", "user", "assistant", "user"]
+
+
+def test_a_command_that_hangs_is_ended_and_the_model_is_told_what_is_left(lab):
+    _, model = run(
+        lab,
+        "chat",
+        [do("echo begun; sleep 500"), do(EXIT)],
+        "agent.tool_seconds=2",
+        "limits.max_tool_calls=9",
+        "agent.temperature=0.5",
+        "+agent.request.top_p=0.9",
+    )
+
+    body = model.calls[-1].body
+    assert body["messages"][-1]["content"].endswith("[ended after 2 seconds; 8 tool calls left]")
+    assert (body["temperature"], body["top_p"]) == (0.5, 0.9)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "complaint"),
+    [
+        ([], "agent.model"),
+        (["agent.model=m"], "OPENAI_API_KEY"),
+        (["agent.model=m", "agent.base_url=localhost:8000"], "http://localhost:8000/v1"),
+        (["agent.model=m", "agent.base_url=http://127.0.0.1:1", "agent.api_key_variable=MINE"], "Set MINE"),
+        (["agent.model=m", "agent.base_url=http://127.0.0.1:1", "limits.max_cost_usd=1"], "agent.price.input"),
+        (["agent.model=m", "agent.price.input=1"], "both input and output"),
+    ],
+)
+def test_a_run_that_cannot_work_is_refused_before_anything_is_written(lab, overrides, complaint):
+    with pytest.raises(InputError, match=complaint):
+        run_experiment(lab.settings("agent=chat", *overrides))
+    assert not (lab.folder / "experiments").exists()
+
+
+@pytest.mark.parametrize(
+    "override", ["agent.api_key_variable=sk-secret-123", "agent.base_url='http://me:sk-secret-123@127.0.0.1'"]
+)
+def test_a_key_typed_into_a_setting_is_not_stored(lab, override):
+    with pytest.raises(InputError):
+        lab.settings("agent=chat", override)
+
+
+def test_a_dry_run_needs_no_key_and_no_program(lab):
+    assert (
+        run_experiment(lab.settings("agent=claude", "dry_run=true", "agent.program=/nonexistent"))["state"] == "dry_run"
+    )
+
+
+@given(
+    st.lists(st.text(min_size=1).filter(str.strip), min_size=1, max_size=3),
+    st.integers(1, 9),
+    st.sampled_from(["index", "none", "zero"]),
+)
+def test_calls_are_put_together_however_the_stream_is_cut(commands, size, indexing):
+    reply = Reply()
+    for number, command in enumerate(commands):
+        text, index = (
+            json.dumps({"command": command}),
+            {"index": {"index": number}, "none": {}, "zero": {"index": 0}}[indexing],
+        )
+        parts = [{"id": f"c{number}", "function": {"name": "shell"}}] + [
+            {"function": {"arguments": text[at : at + size]}} for at in range(0, len(text), size)
+        ]
+        for part in parts:
+            reply.take({"choices": [{"delta": {"tool_calls": [part | index]}}]})
+
+    assert [(call.id, call.command) for call in reply.native_calls()] == [
+        (f"c{n}", command) for n, command in enumerate(commands)
+    ]
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3000)), max_size=8))
+def test_shrinking_ends_and_never_parts_a_call_from_its_result(tmp_path_factory, exchanges):
+    conversation = Conversation(tmp_path_factory.mktemp("chat") / "conversation.json")
+    conversation.save = lambda: None
+    conversation.messages = [{"role": "system", "content": "s"}, {"role": "user", "content": "task"}]
+    for number, (calls, length) in enumerate(exchanges):
+        ids = [f"{number}.{n}" for n in range(calls)]
+        conversation.messages.append(
+            {"role": "assistant", "content": "a" * length, "tool_calls": [{"id": one} for one in ids]}
+        )
+        conversation.messages += [{"role": "tool", "tool_call_id": one, "content": "o" * length} for one in ids] or [
+            {"role": "user", "content": "on"}
+        ]
+
+    for _ in range(40):
+        if not conversation.shrink(0.7):
+            break
+        made = [call["id"] for message in conversation.messages for call in message.get("tool_calls", [])]
+        assert made == [message["tool_call_id"] for message in conversation.messages if message["role"] == "tool"]
+    assert [message["content"][:4] for message in conversation.messages] == ["s", "task"]

@@ -1,0 +1,232 @@
+"""Subscription logins, with the real programs and a vendor that is a TLS server on loopback."""
+
+import base64
+import json
+import socket
+import ssl
+import subprocess
+import time
+
+import pytest
+
+from harness.errors import InputError
+from harness.gateway.scripted_model import Call, Say
+from harness.gateway.tunnel import Tunnel
+from harness.running.experiment import run_experiment
+from harness.store.concealment import Concealer
+from harness.store.verify import verify
+from models import SMALL, Model, backend, do, failing, files_holding, needs, solving
+from support import EXIT, Outcome
+
+LOGIN = "sk-ant-oat01-dummy-5d1e8c7b9a3f"
+REFRESHED = "refreshed-dummy-0c4b7e2a9d61"
+BOTH = [backend("claude"), backend("codex")]
+CONNECT = """python - <<'END'
+import urllib.request
+try:
+    urllib.request.urlopen("https://localhost:%d/")
+except OSError as error:
+    print(error)
+END"""
+
+
+def jwt(seconds_left, mark):
+    claims = {
+        "exp": int(time.time() + seconds_left),
+        "https://api.openai.com/auth": {"chatgpt_plan_type": "plus", "chatgpt_account_id": "a"},
+    }
+    return ".".join(
+        base64.urlsafe_b64encode(part.encode()).decode().rstrip("=") for part in ("{}", json.dumps(claims), mark)
+    )
+
+
+class Vendor(Model):
+    def __init__(self, steps, folder, is_revoked):
+        super().__init__(steps)
+        self.is_revoked = is_revoked
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(folder / "server.pem", folder / "server.key")
+        self.server.socket = context.wrap_socket(self.server.socket, server_side=True)
+        self.host = f"localhost:{self.server.server_port}"
+        self.new_token = jwt(86400, "new")
+
+    def answer(self, handler, content):
+        if handler.path.endswith("/oauth/token") and self.is_revoked:
+            Call(handler, {}, None).send_json({"error": {"code": "refresh_token_invalidated"}}, 401)
+        elif handler.path.endswith("/oauth/token"):
+            Call(handler, {}, None).send_json({"access_token": self.new_token, "refresh_token": REFRESHED})
+        elif handler.path.startswith("/v1/"):
+            super().answer(handler, content)
+        else:
+            Call(handler, {}, None).send_json({}, 404)
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    leaf = "-addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE -CA ca.pem -CAkey ca.key"
+    script = f"{new} -subj /CN=authority -keyout ca.key -out ca.pem && {new} -subj /CN=localhost {leaf} -keyout server.key -out server.pem"
+    subprocess.run(script, shell=True, cwd=folder, check=True, capture_output=True)
+    (folder / "ca.pem").chmod(0o644)
+    return folder
+
+
+@pytest.fixture
+def login_file(lab):
+    tokens = {"id_token": jwt(86400, "id"), "access_token": jwt(-10, "old"), "refresh_token": LOGIN, "account_id": "a"}
+    path = lab.write(
+        "codex/auth.json",
+        json.dumps({"OPENAI_API_KEY": None, "tokens": tokens, "last_refresh": "2026-01-01T00:00:00Z"}),
+    )
+    path.chmod(0o600)
+    return path
+
+
+@pytest.fixture
+def subscribe(lab, certificates, login_file, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificates / "ca.pem"))
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", LOGIN)
+    monkeypatch.setenv("CODEX_HOME", str(login_file.parent))
+
+    def run(name, steps, state="finished", is_revoked=False):
+        with Vendor(steps, certificates, is_revoked) as vendor:
+            own = [
+                "agent.login=subscription",
+                f"agent.login_hosts=['{vendor.host}']",
+                f"agent.base_url=https://{vendor.host}/v1",
+            ]
+            result = run_experiment(lab.settings(f"agent={name}", *own, *SMALL))
+        assert result["state"] == state, result
+        return Outcome(result["run"]), vendor
+
+    return run
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_the_program_holds_the_login_reaches_one_host_and_leaves_no_copy(subscribe, login_file, name):
+    write, submit, _ = solving()
+    leak = "(cat ~/.codex/auth.json; cat /proc/[0-9]*/environ | tr '\\0' '\\n' | grep OAUTH_TOKEN) 2>/dev/null | tee leak.txt ~/leak.txt"
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        steps = [do(leak), do(CONNECT % port), Say(), write, submit, Say(), do(EXIT)]
+        outcome, vendor = subscribe(name, steps)
+        other.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            other.accept()
+
+    assert outcome.summary()["solved"] == 3
+    assert verify(outcome.path).failures == []
+    assert "403" in outcome.outputs()[1]
+    assert f"localhost:{port} is not among agent.login_hosts" in [
+        event["message"] for event in outcome.events("refusal")
+    ]
+    assert (
+        vendor.calls[0].handler.headers["authorization"] == f"Bearer {LOGIN if name == 'claude' else vendor.new_token}"
+    )
+
+    assert "[concealed]" in outcome.outputs()[0]
+    assert "x" * 20 in (outcome.task / "submissions/0/controller/leak.txt").read_text()
+    for secret in (LOGIN, REFRESHED, vendor.new_token):
+        assert files_holding(outcome.path, secret) == []
+    assert (REFRESHED in login_file.read_text()) == (name == "codex"), "a refreshed login must reach the user's file"
+    assert (login_file.stat().st_uid, login_file.stat().st_mode & 0o777) == (login_file.parent.stat().st_uid, 0o600)
+
+    agent = outcome.task_record["agent"]
+    assert (agent["login"], agent["hosts"]) == ("subscription", [vendor.host])
+    assert "web search" in agent["caveat"]
+    # The program counts at the end of a turn, and the last turn has none.
+    assert [event["tokens"] for event in outcome.events("usage")][:2] == [
+        sum(160 + 2 * n for n in turn) for turn in ((0, 1, 2), (3, 4, 5))
+    ]
+    assert outcome.task_record["spent"]["cost_usd"] is None
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_a_plans_limit_leaves_the_run_incomplete(subscribe, name):
+    headers = {
+        "anthropic_ratelimit_unified_status": "rejected",
+        "anthropic_ratelimit_unified_reset": str(int(time.time()) + 3600),
+        "anthropic_ratelimit_unified_representative_claim": "five_hour",
+    }
+    outcome, _ = subscribe(
+        name, [do("true"), *[failing(429, kind="usage_limit_reached", **headers)] * 30], "incomplete"
+    )
+
+    assert outcome.task_record["stop_reason"] == "usage_limit"
+    assert not (outcome.task / "final").exists()
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_a_login_that_is_turned_down_ends_the_run_at_once(subscribe, name):
+    outcome, vendor = subscribe(name, [failing(401, kind="authentication_error")] * 50, "incomplete", is_revoked=True)
+
+    assert "the login was turned down" in outcome.task_record["error"]
+    assert len(vendor.calls) <= 4
+
+
+@needs("codex")
+@pytest.mark.parametrize(
+    ("overrides", "complaint"),
+    [
+        (["agent.login_file=/nonexistent/auth.json"], "codex login"),
+        (["limits.max_tokens=10"], "can't be metered"),
+        (["problem=maze", "problem.tasks=[8x8_empty,16x16_empty]", "parallel_workers=2"], "one task at a time"),
+    ],
+)
+def test_what_cannot_work_with_a_login_is_refused_before_the_run(lab, login_file, monkeypatch, overrides, complaint):
+    monkeypatch.setenv("CODEX_HOME", str(login_file.parent))
+    with pytest.raises(InputError, match=complaint):
+        run_experiment(lab.settings("agent=codex", "agent.login=subscription", *overrides))
+    assert not (lab.folder / "experiments").exists()
+
+
+@needs("claude")
+def test_a_login_in_the_environment_is_not_used_without_the_opt_in(lab, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", LOGIN)
+    with pytest.raises(InputError, match=r"ANTHROPIC_API_KEY.*agent\.login=subscription"):
+        run_experiment(lab.settings("agent=claude"))
+
+
+def test_the_tunnel_needs_its_token_and_a_listed_host_and_port():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as allowed,
+        socket.create_server(("127.0.0.1", 0)) as other,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+    ):
+        host, elsewhere = (f"127.0.0.1:{one.getsockname()[1]}" for one in (allowed, other))
+
+        def status(line, token="secret"):
+            credentials = base64.b64encode(f"playfield:{token}".encode()).decode()
+            with socket.create_connection(listener.getsockname()) as client:
+                client.sendall(f"{line} HTTP/1.1\r\nproxy-authorization: Basic {credentials}\r\n\r\n".encode())
+                return int(client.recv(100).split()[1])
+
+        with Tunnel([host], "secret", lambda *_, **__: None).serving(listener):
+            assert status(f"CONNECT {host}") == 200
+            assert status(f"CONNECT {host}", "wrong") == 407
+            assert (
+                status(f"CONNECT {elsewhere}")
+                == status(f"GET http://{host}/")
+                == status(f"CONNECT {host}@{elsewhere}")
+                == 403
+            )
+
+
+def test_a_login_is_overwritten_wherever_it_lies_in_a_file_and_no_link_is_followed(tmp_path):
+    folder, outside = tmp_path / "folder", tmp_path / "outside"
+    folder.mkdir()
+    outside.write_text(LOGIN)
+    (folder / "link").symlink_to(outside)
+    (folder / "up").symlink_to(tmp_path)
+    for offset in (0, (1 << 20) - 5, 1 << 20):
+        (folder / str(offset)).write_text("." * offset + LOGIN + "!")
+        (folder / str(offset)).chmod(0o400)
+    concealer = Concealer()
+    concealer.add(lambda: [LOGIN, "!"])
+    concealer.in_folder(folder)
+
+    assert [(folder / str(offset)).read_text().lstrip(".") for offset in (0, (1 << 20) - 5, 1 << 20)] == [
+        "x" * len(LOGIN) + "!"
+    ] * 3
+    assert outside.read_text() == LOGIN
