@@ -3,6 +3,7 @@ model: claude-sonnet-4-6
 effort: null
 base_url: null
 api_key_variable: null
+vision: false
 price:
   input: null
   output: null

@@ -36,6 +36,8 @@ class ModelSettings(PluginSettings):
     """The provider; null for $ANTHROPIC_BASE_URL or $OPENAI_BASE_URL, and without that the vendor's own."""
     api_key_variable: Annotated[str, AfterValidator(_variable_name)] | None = None
     """The environment variable that holds the key; null for ANTHROPIC_API_KEY or OPENAI_API_KEY."""
+    vision: bool = False
+    """Whether the protocol may give it pictures."""
     price: Price = Price()
     max_outage_seconds: Seconds = 1800.0
     """How long a failing provider is waited for, before the run is left incomplete."""
