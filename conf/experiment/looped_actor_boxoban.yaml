@@ -27,3 +27,5 @@ controller:
   n_valid_episodes: 2000
   seconds_per_episode: 120.0
   seconds_to_load: 300.0
+limits:
+  agent_memory_mb: 32768

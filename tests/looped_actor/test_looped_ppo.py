@@ -127,6 +127,12 @@ def test_cells_that_do_not_make_up_the_actions_are_refused():
         learner_of(rules, lambda draw: [0])
 
 
+@pytest.mark.slow
+def test_a_size_that_would_take_a_cpu_hours_is_warned_of_at_once():
+    learner = learner_of(Corridor(), lambda draw: [0], "ppo={rollout:1000000,epochs:100}")
+    assert "minutes of a CPU core" in learner.job.notes[-1]
+
+
 def observation(frame, available, episode=0):
     return {"frame": frame, "available_actions": available, "episode": episode}
 

@@ -14,6 +14,7 @@ from jax.sharding import PartitionSpec
 from agents.looped_actor.building import model_files, trunk_of
 from agents.looped_actor.model.grid import GridNetwork
 from agents.looped_actor.model.grid_player import FORMAT
+from agents.looped_actor.model.trunk import LOOPED
 from agents.looped_actor.ppo.episodes import Episode, Episodes, drawn
 from agents.looped_actor.ppo.inputs import Moments, encoder
 from agents.looped_actor.ppo.update import AXIS, Model, Update
@@ -21,6 +22,8 @@ from agents.looped_actor.settings import LoopedActorSettings
 from agents.training.jax_learner import JaxLearner, save_arrays
 from harness import BatchedRules, InputError, Json, TrainingJob
 
+_SHOWN_FIRST = ("solve_rate", "return", "depth")
+_FLOPS_OF_A_CORE, _MINUTES_WORTH_A_WARNING = 5e10, 3
 _SOLUTION = '''"""A looped actor, trained by PPO. `model/options.py` has what can be changed at scoring time."""
 
 from pathlib import Path
@@ -56,6 +59,8 @@ class Ppo(JaxLearner):
         whole, split = PartitionSpec(), PartitionSpec(AXIS)
         specs = {"in_specs": (whole, split, whole, split, whole, whole), "out_specs": (whole, split, whole)}
         self._compiled = jax.jit(jax.shard_map(self._update.__call__, mesh=self.mesh, check_vma=False, **specs))
+        if jax.default_backend() == "cpu" and self.updates:
+            self._warn_of_long_updates(tokens=1 + planes_shape[0] * planes_shape[1])
 
     def update(self, number: int) -> Mapping[str, SupportsFloat]:
         settings, live = self._settings, self.state["episodes"]
@@ -68,7 +73,7 @@ class Ppo(JaxLearner):
         keys = jax.random.split(playing, settings.envs)
         model, live, metrics = self._compiled(self.state["model"], live, self._pool, keys, shuffling, rate)
         self.state = {"model": model, "episodes": live}
-        return {name: float(value) for name, value in metrics.items()}
+        return {name: float(metrics[name]) for name in (*_SHOWN_FIRST, *metrics)}
 
     def facts(self) -> dict[str, Json]:
         parameters = sum(weights.size for weights in jax.tree.leaves(self.state["model"].params))
@@ -95,6 +100,18 @@ class Ppo(JaxLearner):
             (folder / name).write_text(text)
         inputs = {"mean": model.moments.mean, "std": model.moments.std(self._settings.std_floor)}
         save_arrays(folder / "weights.safetensors", {"network": model.params, "inputs": inputs})
+
+    def _warn_of_long_updates(self, tokens: int) -> None:
+        """The expected time is printed after the first updates, and at the published size one takes a CPU hours."""
+        trunk, settings = self._update.network.trunk, self._settings
+        weights = sum(part.size for part in jax.tree.leaves(self.state["model"].params["core"]))
+        passes = (trunk.halting.cap if trunk.arm == LOOPED else 1) * (1 + 4 * settings.epochs)
+        minutes = 2 * weights * tokens * passes * settings.steps_per_rollout / _FLOPS_OF_A_CORE / 60
+        if minutes > _MINUTES_WORTH_A_WARNING:
+            self.job.note(
+                f"each of the {self.updates:,} updates may take {minutes:,.0f} minutes of a CPU core. "
+                "Use a GPU, or the sizes of experiment=looped_actor_cpu."
+            )
 
     def _network(self, planes_shape: tuple[int, ...]) -> GridNetwork:
         rules = self._rules
