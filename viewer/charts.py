@@ -15,6 +15,7 @@ AXES = {
     "tokens": "Tokens",
     "cost_usd": "Cost (USD)",
 }
+_OUTCOME_WORDS = ("valid", "solve", "success", "return", "reward", "loss")
 _MOST_NOTES_PLOTTED = 6
 
 Point = dict[str, Any]
@@ -65,13 +66,18 @@ def curve_plots(curves: dict[str, dict[str, list[float]]], axis: str) -> list[Pl
     for name, curve in curves.items():
         group, _, rest = name.partition("/")
         groups[group].append(Series(rest or name, curve[axis], curve["value"]))
-    return [curve_plot(name, series, axis) for name, series in groups.items()]
+    return [curve_plot(name, groups[name], axis) for name in sorted(groups, key=interest)]
+
+
+def interest(name: str) -> int:
+    """The curves of how well it plays come before those of how it trains."""
+    return next((place for place, word in enumerate(_OUTCOME_WORDS) if word in name), len(_OUTCOME_WORDS))
 
 
 def curve_plot(name: str, series: list[Series], axis: str) -> Plot:
     values = [y for one in series for y in one.y if y is not None]
     is_rate = name.endswith("solve_rate") and all(0 <= y <= 1 for y in values)
-    return Plot(words(name), series, x_label="Training step" if axis == "step" else AXES["seconds"], percent=is_rate)
+    return Plot(name, series, x_label="Training step" if axis == "step" else AXES["seconds"], percent=is_rate)
 
 
 def note_plots(notes: Iterable[tuple[int, Any]]) -> list[Plot]:

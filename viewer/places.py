@@ -8,6 +8,7 @@ from fastapi import Depends, Query, Request, Response
 from harness import Results, StoredRun, StoredTask, Unreadable
 from viewer.addresses import task_url, url
 from viewer.rendering import render
+from viewer.settings import matches
 from viewer.task_data import panels_of
 
 
@@ -30,7 +31,12 @@ def render_task(request: Request, tab: str, task: StoredTask, template: str = ""
     names = ("Overview", "Conversation", "Episodes", "Artifacts", "Graphs")
     tabs = [(name, task_url(f"/run/{name.lower()}", task)) for name in names]
     tabs += [(panel.title, task_url("/run/panel", task, name=panel.title)) for panel in panels_of(task) if panel.page]
-    shared = {"task": task, "run": task.run, "folder": task.run.experiment, "live": task.run.state == "running"}
+    shared: dict[str, Any] = {
+        "task": task,
+        "run": task.run,
+        "folder": task.run.experiment,
+        "live": task.run.state == "running",
+    }
     return render(request, template or f"{tab.lower()}.html", tab=tab, tabs=tabs, **(shared | context))
 
 
@@ -55,15 +61,7 @@ class Selection:
     def _passes(self, run: StoredRun) -> bool:
         if (self.picked and run.id not in self.picked) or self.agent not in ("", run.label):
             return False
-        if self.problem not in ("", run.problem):
-            return False
-        if not self.q:
-            return True
-        facts = [run.id, run.label, run.problem, run.protocol, run.state, *run.tasks, *_settings(run.config)]
-        searched = " ".join(map(str, facts)).lower()
-        return all(word in searched for word in self.q.lower().split() if "=" not in word) and all(
-            f" {word} " in f"{searched} " for word in self.q.lower().split() if "=" in word
-        )
+        return self.problem in ("", run.problem) and matches(run, self.q)
 
     def render(self, tab: str, template: str, /, **context: Any) -> Response:
         query = {"in_": self.folder, "q": self.q, "agent": self.agent, "problem": self.problem, "pick": self.picked}
@@ -82,14 +80,3 @@ class Selection:
 
 
 SelectionInUrl = Annotated[Selection, Depends()]
-
-
-def _settings(config: dict[str, Any], prefix: str = "") -> list[str]:
-    """As they are typed on the command line, so that `seed=3` finds a run."""
-    found = []
-    for name, value in config.items():
-        if isinstance(value, dict):
-            found += _settings(value, f"{prefix}{name}.")
-        else:
-            found.append(f"{prefix}{name}={'null' if value is None else value}")
-    return found

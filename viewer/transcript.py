@@ -15,6 +15,7 @@ _MARKDOWN_A_PAGE = 100_000
 LONGEST_TEXT = 20_000
 _SHOWN = {"message", "reasoning", "tool_call", "command", "stop", "error", "retry", "refusal", "notice", "resume"}
 _SHOWN |= {"unreadable", "final_choice", "score"}
+_BOOKKEEPING = {"frozen", "metrics"}
 _MAIN_ARGUMENTS = ("command", "cmd", "code", "content", "patch", "input", "new_string")
 _NAMING_ARGUMENTS = ("file_path", "path", "command", "cmd", "pattern", "query", "code", "description")
 
@@ -104,7 +105,7 @@ def fold(events: list[Event]) -> list[Item]:
                 item.as_markdown = markdown_left > 0
             elif kind in ("stop", "resume"):
                 command = None
-        else:
+        elif kind not in _BOOKKEEPING:
             if not items or items[-1].kind != "minor":
                 items.append(Item("minor", event))
             items[-1].minor.setdefault(kind, []).append(event)
@@ -115,6 +116,12 @@ def total(events: list[Event], name: str) -> float | None:
     """None if any part is unknown."""
     values: list[Any] = [event.get(name) for event in events]
     return sum(values) if all(map(is_number, values)) else None
+
+
+def excerpt(event: Event) -> str:
+    """How a text begins, after its title."""
+    lines = text(event.get("text", ""))[:400].strip().split("\n")
+    return " ".join(lines[len(lines) > 1 and lines[0].startswith("#") :]).replace("**", "")
 
 
 def headline(call: Event) -> str:

@@ -63,7 +63,7 @@ class Talker(Agent):
 
     def turn(self, message):
         session, record = self.session, self.session.record
-        session.describe(kind="trainer", note=MARKUP)
+        session.describe(kind="trainer", note=MARKUP, caveat=f"Take care. {MARKUP}")
         if self.settings.gate:
             return self.wait_at_gates()
         record("reasoning", text=MARKUP)

@@ -151,7 +151,7 @@ def test_artifacts_are_shown_and_never_run(page, site, markup):
 def test_graphs_of_a_task_and_of_a_folder(page, site):
     page.visit(site.address("/run/graphs", site.runs.talker))
     titles = page.locator(".block-plot h2").all_inner_texts()
-    assert titles[:3] == ["Loss", "Solve rate against submissions", "Solve rate against time"]
+    assert titles[:3] == ["loss", "Solve rate against submissions", "Solve rate against time"]
     loss = page.locator(".block-plot").first
     expect(loss.locator(".scatterlayer .trace")).to_have_count(2)
     loss.locator(".plot-legend button").first.click()

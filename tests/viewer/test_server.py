@@ -11,6 +11,9 @@ from random import Random
 import httpx
 import pytest
 
+from harness.gateway.scripted_model import Say
+from models import PRICE, solving
+from models import run as run_agent
 from support import KEY, Outcome
 from viewer.task_data import TaskData
 
@@ -93,6 +96,34 @@ def test_only_pictures_and_videos_are_served_as_what_they_are(site, client):
     assert video.headers["content-type"] == "image/gif"
     part = get("final/videos/episode_0.gif", range="bytes=3-9")
     assert (part.status_code, part.content) == (206, video.content[3:10])
+
+
+def test_an_agents_caveat_is_shown_with_its_score(site, client):
+    for address in ("/", "/comparison", site.address("/run/overview", site.runs.talker)):
+        assert "Take care. &lt;/script&gt;" in client.get(address).text
+
+
+def test_like_runs_are_told_apart_by_their_settings(site, scratch):
+    for memory in (111, 222):
+        run = scratch.copy(site.runs.right, f"sweep/{memory}")
+        record = run.record
+        record["config"]["controller"]["memory_mb"] = memory
+        (run.path / "run.json").write_text(json.dumps(record))
+    assert sorted(re.findall(r"seed 0, (.*?)<", scratch.get("/?in=sweep").text)) == ["memory_mb=111", "memory_mb=222"]
+    for search, rows in (("controller.memory_mb=111", 1), ("controller.memory_mb=11", 0), ("BOXO sweep", 2)):
+        assert scratch.get("/", params={"in": "sweep", "q": search}).text.count('<tr id="row:') == rows
+
+
+def test_a_code_writing_agent_is_shown_with_its_spending(site, scratch, lab):
+    outcome, _ = run_agent(lab, "chat", [Say("<b>hello</b>", ["echo $((6 * 7))"]), *solving()], *PRICE)
+    spent = scratch.copy(outcome, "chat").task_record["spent"]
+    conversation = scratch.get("/run/conversation?run=chat").text
+    for shown in ("&lt;b&gt;hello&lt;/b&gt;", '<pre class="output">42', " tokens, $"):
+        assert shown in conversation
+    assert f"<dd>{spent['tokens']:,}<" in scratch.get("/run/overview?run=chat").text
+    graphs = scratch.get("/run/graphs?run=chat").text
+    for axis in ("submissions", "time", "actions", "tool calls", "tokens", "cost"):
+        assert f"Solve rate against {axis}" in graphs
 
 
 def test_a_changed_score_is_called_out(site, scratch):

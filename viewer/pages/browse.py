@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Response
 
 from harness import InputError, StoredRun, StoredTask, unknown_name
 from viewer.places import SelectionInUrl
+from viewer.settings import distinctions
 
 router = APIRouter()
 _ROWS_A_PAGE = 100
@@ -55,7 +56,7 @@ def browse(
 ) -> Response:
     if (order := _ORDERS.get(sort.removeprefix("-"))) is None:
         raise InputError(unknown_name("order", sort, _ORDERS))
-    rows = [Row(run, task) for run in selection.runs for task in [*run.tasks.values()] or [None]]  # type: ignore[list-item]
+    rows = [row for run in selection.runs for row in _rows(run)]
     states = Counter(row.state for row in rows)
     rows = [row for row in rows if state in ("", row.state)]
     known = sorted((row for row in rows if order(row) is not None), key=order, reverse=sort.startswith("-"))
@@ -66,7 +67,7 @@ def browse(
         "Runs",
         "browse.html",
         rows=rows[(page - 1) * _ROWS_A_PAGE : page * _ROWS_A_PAGE],
-        count=len(rows),
+        distinctions=distinctions(selection.in_folder),
         has_usage=any(row.spent("tokens") for row in rows),
         subfolders=_subfolders(selection.folder, selection.runs),
         states=states,
@@ -76,6 +77,10 @@ def browse(
         pages=pages,
         live=True,
     )
+
+
+def _rows(run: StoredRun) -> list[Row]:
+    return [Row(run, task) for task in run.tasks.values()] or [Row(run, None)]
 
 
 def _subfolders(folder: str, runs: list[StoredRun]) -> dict[str, list[StoredRun]]:

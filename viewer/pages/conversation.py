@@ -12,7 +12,7 @@ from viewer.rendering import render
 
 router = APIRouter()
 _JUMPS_AT_ONCE = 1500
-_HELPERS = {name: getattr(transcript, name) for name in ("headline", "call_input", "total", "LONGEST_TEXT")}
+_HELPERS = {name: getattr(transcript, name) for name in ("excerpt", "headline", "call_input", "total", "LONGEST_TEXT")}
 Offset = Annotated[int | None, Query(ge=0, lt=1 << 62)]
 
 

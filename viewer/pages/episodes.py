@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from harness import Block, StoredTask, Unreadable
 from viewer.addresses import task_url
 from viewer.charts import note_plots
-from viewer.formats import is_number, text
+from viewer.formats import is_number, text, visible
 from viewer.places import TaskInUrl, find_task, render_task, results_of
 from viewer.rendering import render
 from viewer.task_data import TaskData, drawn, panels_of
@@ -110,6 +110,13 @@ def _pairs(value: Any) -> list[tuple[int, Any]]:
     return [(pair[0], pair[1]) for pair in pairs if isinstance(pair, list) and len(pair) == 2 and type(pair[0]) is int]
 
 
+def _briefly(action: Any) -> str:
+    if isinstance(action, list) and all(map(is_number, action)):
+        action = f"[{', '.join(f'{part:.2f}' if isinstance(part, float) else str(part) for part in action)}]"
+    shown = visible(text(action))
+    return shown if len(shown) <= _LONGEST_ACTION else f"{shown[: _LONGEST_ACTION - 1]}…"
+
+
 def _side(task: StoredTask, score: str, index: int | None) -> Side:
     if index is None:
         return Side(task, score, index, trouble="This run did not play that start.")
@@ -126,7 +133,7 @@ def _side(task: StoredTask, score: str, index: int | None) -> Side:
     side.playing = {
         "frame": task_url("/part/frame", task, score=score, episode=index),
         "detail": task_url("/part/step", task, score=score, episode=index),
-        "actions": [text(step["action"])[:_LONGEST_ACTION] for step in replay.steps[1:]],
+        "actions": [_briefly(step["action"]) for step in replay.steps[1:]],
         "rewards": [step["reward"] for step in replay.steps[1:]],
         "returns": [step["total_reward"] for step in replay.steps],
         "plans": [pair for pair in _pairs(side.row.get("plans")) if is_number(pair[1])],
@@ -145,6 +152,7 @@ def frame(task: TaskInUrl, score: str, episode: Count, step: Count) -> Response:
 def step_detail(request: Request, task: TaskInUrl, score: str, episode: Count, step: Count) -> Response:
     replay = task.replay(episode, score)
     notes = [pair for pair in _pairs(replay.row.get("notes")) if pair[0] <= step]
+    action = replay.steps[step + 1]["action"] if step + 1 < len(replay.steps) else None
     panels = [(panel.title, panel.step) for panel in panels_of(task) if panel.step]
     return render(
         request,
@@ -153,8 +161,7 @@ def step_detail(request: Request, task: TaskInUrl, score: str, episode: Count, s
         step=step,
         text=replay.text(step),
         observation=replay.observation(step),
-        action=replay.steps[step + 1]["action"] if step + 1 < len(replay.steps) else None,
-        longest_action=_LONGEST_ACTION,
+        action=action if isinstance(action, str) or _briefly(action).endswith("…") else None,
         note=notes[-1] if notes else None,
         blocks=[block for title, make in panels for block in drawn(title, make, TaskData(task), replay.row, step)],
     )

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 
 from harness import Comparison, InputError, Plot, Series, StoredTask, Unreadable, unknown_name
-from viewer.charts import AXES, curve_plot, curve_plots, measure, points_of, progress_plot, submissions
+from viewer.charts import AXES, curve_plot, curve_plots, interest, measure, points_of, progress_plot, submissions
 from viewer.formats import mapping, words
 from viewer.pages.comparison import ComparisonInUrl
 from viewer.places import SelectionInUrl, TaskInUrl, render_task
@@ -105,6 +105,6 @@ def _training_plots(members: list[tuple[str, str, StoredTask]], axis: str) -> It
     for entry, name, task in members:
         with suppress(Unreadable):
             for curve, points in task.curves(_POINTS_A_CURVE).items() if task.kind == "trainer" else ():
-                by_curve[f"{name}: {curve}"].append(Series(entry, points[axis], points["value"]))
-    for title, series in by_curve.items():
-        yield curve_plot(title, series, axis)
+                by_curve[name, curve].append(Series(entry, points[axis], points["value"]))
+    for name, curve in sorted(by_curve, key=lambda key: (key[0], interest(key[1]))):
+        yield curve_plot(f"{name}: {curve}", by_curve[name, curve], axis)

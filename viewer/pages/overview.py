@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from harness import StoredTask, Unreadable
 from viewer.addresses import task_url
-from viewer.charts import points_of, progress_plot
+from viewer.charts import curve_plots, points_of, progress_plot
 from viewer.places import TaskInUrl, find_task, render_task, results_of
 from viewer.rendering import render
 
@@ -62,8 +62,9 @@ def preview(task: TaskInUrl) -> Response:
 @router.get("/part/progress")
 def progress(request: Request, task: TaskInUrl) -> Response:
     """Apart from the page, because it reads the whole transcript."""
-    plot = progress_plot(points_of(task), "submission", "solve_rate")
-    return render(request, "parts/blocks.html", blocks=[plot] if plot else [], task=task)
+    plot = progress_plot(points_of(task), "submission", "solve_rate") if task.row()["submissions"] > 1 else None
+    plots = [plot] if plot else curve_plots(task.curves(), "step")[:1]
+    return render(request, "parts/blocks.html", blocks=plots, task=task)
 
 
 @router.get("/part/receipt")

@@ -37,7 +37,7 @@ export function morphChildren(old, fresh) {
   }
 }
 
-const hasOwnText = (element) => [...element.childNodes].some((node) => node.nodeType === Node.TEXT_NODE && node.data.trim());
+export const hasOwnText = (element) => [...element.childNodes].some((node) => node.nodeType === Node.TEXT_NODE && node.data.trim());
 
 export function morph(old, fresh) {
   const served = fresh.outerHTML;

@@ -1,5 +1,6 @@
 // Loads the slow parts of a page after it is shown, and finishes whatever has newly arrived.
 import { all, fetchPage, make } from "./dom.js";
+import { hasOwnText, morphChildren } from "./morph.js";
 import { drawPlots } from "./plots.js";
 
 const loadedFrom = new WeakMap();
@@ -8,7 +9,9 @@ const loading = new WeakSet();
 export async function loadInto(element, address) {
   loading.add(element);
   try {
-    element.replaceChildren(...(await fetchPage(address)).body.childNodes);
+    const { body } = await fetchPage(address);
+    if (hasOwnText(body) || hasOwnText(element)) element.replaceChildren(...body.childNodes);
+    else morphChildren(element, body);
   } catch (error) {
     element.replaceChildren(make("p", { className: "note bad" }, error.message));
   }

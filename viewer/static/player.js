@@ -16,6 +16,7 @@ class Side {
     this.data = JSON.parse(element.dataset.playing);
     this.length = this.data.actions.length;
     this.image = one(".board img", element);
+    this.part("action").parentElement.classList.toggle("long", this.data.actions.some((action) => action.length > 8));
   }
 
   part(name) {

@@ -38,7 +38,7 @@ function tracesOf(series, place, figure) {
     type: series.style === "bars" ? "bar" : "scatter",
     mode: !isLine ? "markers" : x.length <= 30 && shape === "linear" ? "lines+markers" : "lines",
     line: { color: colour(tone), width: 2, shape, dash: DASHES[Math.floor(place / COLOURS) % DASHES.length] },
-    marker: { color: colour(tone), size: isLine ? 6 : 10 },
+    marker: { color: colour(tone, series.style === "bars" ? 0.72 : 1), size: isLine ? 6 : 10 },
     cliponaxis: false,
     customdata: hasInterval ? series.low.map((low, index) => [low, series.high[index]]) : undefined,
     hovertemplate:
@@ -50,7 +50,7 @@ function tracesOf(series, place, figure) {
   if (!isLine || x.length < 2) {
     const array = series.high.map((high, index) => high - series.y[index]);
     const arrayminus = series.low.map((low, index) => series.y[index] - low);
-    const color = colour(series.style === "bars" ? "soft" : tone);
+    const color = colour(series.style === "bars" ? "ink" : tone);
     return [{ ...main, error_y: { type: "data", symmetric: false, array, arrayminus, color, thickness: 1.2, width: 3 } }];
   }
   const edge = { x, type: "scatter", mode: "lines", line: { width: 0, shape }, hoverinfo: "skip" };
@@ -82,7 +82,7 @@ function layoutOf(figure) {
     uirevision: "kept",
     hovermode: "closest",
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("edge"), font: { ...font, color: colour("ink") } },
-    xaxis: { ...axis(figure.x_label), type: hasNames ? "category" : "linear", showgrid: false, showline: true, ...(isCounted && { dtick: 1 }) },
+    xaxis: { ...axis(figure.x_label), type: hasNames ? "category" : "linear", autotickangles: [0, 30], showgrid: false, showline: true, ...(isCounted && { dtick: 1 }) },
     yaxis: {
       ...axis(figure.y_label),
       type: figure.log_y ? "log" : "linear",
