@@ -41,7 +41,7 @@ def is_broad(plot: Plot) -> bool:
 
 def data_url(picture: Image) -> str:
     content = io.BytesIO()
-    picture.save(content, "PNG")
+    picture.convert("RGBA" if picture.has_transparency_data else "RGB").save(content, "PNG", compress_level=3)
     return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 

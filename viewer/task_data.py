@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from harness import Block, Panel, Pictures, Plot, Problem, Results, StoredTask, Text, Unreadable
-from viewer.blocks import data_url, figure
+from PIL.Image import Image
+
+from harness import Block, Film, Link, Panel, Pictures, Plot, Problem, Results, StoredTask, Text, Unreadable
+from viewer.blocks import figure
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,17 @@ class TaskData:
         return self.task.problem()
 
 
+@dataclass(frozen=True)
+class Drawn:
+    panel: str
+    blocks: list[Block]
+
+
 def panels_of(task: StoredTask) -> list[Panel]:
-    return [panel for plugin in task.run.plugin_classes() for panel in plugin.panels]
+    return [panel for plugin in task.run.plugin_classes() for panel in getattr(plugin, "panels", ())]
 
 
-def drawn(title: str, make: Callable[..., Iterable[Block]], *arguments: Any) -> list[Block]:
+def draw(panel: Panel, make: Callable[..., Iterable[Block]], *arguments: Any) -> Drawn:
     """A panel's blocks. If it fails, those that it had made, and then the error."""
     blocks: list[Block] = []
     try:
@@ -62,8 +70,24 @@ def drawn(title: str, make: Callable[..., Iterable[Block]], *arguments: Any) -> 
             _try_out(block)
             blocks.append(block)
     except Exception as error:  # A plugin, on an untrusted run: anything can go wrong, and the page must stand.
-        blocks.append(Text(f"The panel {title} failed", f"{type(error).__name__}: {error}"))
-    return blocks
+        blocks.append(Text(_failure(panel), f"{type(error).__name__}: {error}"))
+    return Drawn(panel.title, blocks)
+
+
+def command_links(panels: Iterable[Panel], result: dict[str, Any] | None) -> Iterator[tuple[str, Link | str]]:
+    """What each panel adds to a command's result: its title, and a link or what went wrong."""
+    if result is None or not isinstance(reply := result.get("reply"), dict):
+        return
+    for panel in panels:
+        try:
+            if panel.command and isinstance(link := panel.command(str(result.get("name")), reply), Link):
+                yield panel.title, link
+        except Exception as error:
+            yield panel.title, f"{_failure(panel)}: {type(error).__name__}: {error}"
+
+
+def _failure(panel: Panel) -> str:
+    return f"The panel {panel.title} failed"
 
 
 def _try_out(block: Block) -> None:
@@ -71,6 +95,5 @@ def _try_out(block: Block) -> None:
         raise TypeError(f"it gave a {type(block).__name__}, which is not a block")
     if isinstance(block, Plot):
         figure(block)
-    elif isinstance(block, Pictures):
-        for _, picture in block.pictures:
-            data_url(picture)
+    elif isinstance(block, Pictures | Film) and not all(isinstance(picture, Image) for _, picture in block.pictures):
+        raise TypeError("a picture must be a Pillow image")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from harness.problem import Problem
 
-__all__ = ["Block", "Facts", "Link", "Panel", "PanelData", "Pictures", "Plot", "Series", "Table", "Text"]
+__all__ = ["Block", "Facts", "Film", "Link", "Panel", "PanelData", "Pictures", "Plot", "Series", "Table", "Text"]
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,15 @@ class Pictures:
     pictures: Sequence[tuple[str, Image]]
 
 
-Block: TypeAlias = Text | Facts | Table | Plot | Pictures
+@dataclass(frozen=True)
+class Film:
+    """Pillow images one at a time, each with its caption, in a small player."""
+
+    title: str
+    pictures: Sequence[tuple[str, Image]]
+
+
+Block: TypeAlias = Text | Facts | Table | Plot | Pictures | Film
 
 
 class PanelData(Protocol):
@@ -133,3 +141,5 @@ class Panel:
     """Given an episode's row, adds to the player."""
     step: Callable[[PanelData, dict[str, Any], int], Iterable[Block]] | None = None
     """Given an episode's row and the number of actions played, adds beside the board."""
+    command: Callable[[str, dict[str, Any]], Link | None] | None = None
+    """Given a framework command's name and reply, adds a button that loads `page` with the link's `choice` in place."""

@@ -5,7 +5,7 @@ import time
 import numpy as np
 from PIL import Image
 
-from harness import Agent, Facts, Link, Panel, Pictures, Plot, PluginSettings, Series, Table, Text
+from harness import Agent, Facts, Film, Link, Panel, Pictures, Plot, PluginSettings, Series, Table, Text
 
 MARKUP = (
     "</script></pre></textarea>'\"><script>window.ran=1</script><img src=/leak onerror='window.ran=1'>"
@@ -24,7 +24,14 @@ get_controller = Controller
 """
 
 
+def playback(name, reply):
+    return Link("Load playback", choice=f"{name} {reply['aggregate']['episodes']}")
+
+
 def page(data):
+    if data.choice == "SubmitSolution 2":
+        yield Film("Playback", [(f"frame {size}", Image.new("RGB", (size, size))) for size in (10, 20, 30)])
+        return
     yield Facts("Counts", {"steps trained": len(list(data.events("training"))), "chosen": data.choice, MARKUP: MARKUP})
     yield Text(MARKUP, MARKUP, style="markdown")
     yield Text("Its prompt", data.read("prompt.md").decode()[:40], style="code")
@@ -59,7 +66,10 @@ class TalkerSettings(PluginSettings):
 
 class Talker(Agent):
     settings_class = TalkerSettings
-    panels = (Panel("Thinking", page=page, episode=along, step=beside), Panel("Broken", page=broken))
+    panels = (
+        Panel("Thinking", page=page, episode=along, step=beside, command=playback),
+        Panel("Broken", page=broken, command=lambda name, reply: reply["absent"]),
+    )
 
     def turn(self, message):
         session, record = self.session, self.session.record

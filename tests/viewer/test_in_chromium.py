@@ -204,6 +204,23 @@ def test_a_plugin_adds_a_tab_and_adds_to_the_player(page, site, markup):
     )
 
 
+def test_a_plugin_adds_a_film_to_a_command(page, site):
+    page.visit(site.address("/run/conversation", site.runs.talker))
+    command = page.locator("[data-command]").first
+    expect(command).to_contain_text("The panel Broken failed: KeyError")
+    command.get_by_role("button", name="Load playback").click()
+    shown = command.locator("figure:visible")
+    expect(shown).to_have_text("frame 10")
+    expect(command.locator(".film")).to_be_focused()
+    page.keyboard.press("ArrowRight")
+    expect(shown).to_have_text("frame 20")
+    assert shown.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 20
+    command.get_by_role("slider").fill("0")
+    expect(shown).to_have_text("frame 10")
+    page.keyboard.press(" ")
+    expect(command.locator("output")).to_have_text("3 / 3")
+
+
 def test_every_panel_fits_a_phone_in_the_dark(page, site):
     page.set_viewport_size({"width": 360, "height": 700})
     page.visit("/")

@@ -12,6 +12,8 @@ import httpx
 import pytest
 
 from harness.gateway.scripted_model import Say
+from harness.splits.key import Key
+from harness.store.receipt import write_receipt
 from models import PRICE, solving
 from models import run as run_agent
 from support import KEY, Outcome
@@ -20,6 +22,7 @@ from viewer.task_data import TaskData
 pytestmark = pytest.mark.slow
 TABS = ("overview", "conversation", "episodes", "artifacts", "diff", "graphs")
 PARTS = ("jumps", "progress", "receipt", "preview")
+EXPLORE = "python code_library/interactive_script_example.py"
 ODD = [None, True, -1, 1e308, 10**30, "", "<x>", [], [[]], [1, "a"], {}, {"a": {"b": None}}, "\ud800"]
 
 
@@ -115,7 +118,7 @@ def test_like_runs_are_told_apart_by_their_settings(site, scratch):
 
 
 def test_a_code_writing_agent_is_shown_with_its_spending(site, scratch, lab):
-    outcome, _ = run_agent(lab, "chat", [Say("<b>hello</b>", ["echo $((6 * 7))"]), *solving()], *PRICE)
+    outcome, _ = run_agent(lab, "chat", [Say("<b>hello</b>", ["echo $((6 * 7))", EXPLORE]), *solving()], *PRICE)
     spent = scratch.copy(outcome, "chat").task_record["spent"]
     conversation = scratch.get("/run/conversation?run=chat").text
     for shown in ("&lt;b&gt;hello&lt;/b&gt;", '<pre class="output">42', " tokens, $"):
@@ -124,6 +127,22 @@ def test_a_code_writing_agent_is_shown_with_its_spending(site, scratch, lab):
     graphs = scratch.get("/run/graphs?run=chat").text
     for axis in ("submissions", "time", "actions", "tool calls", "tokens", "cost"):
         assert f"Solve rate against {axis}" in graphs
+
+
+def test_a_live_game_is_marked_and_never_paired_with_a_controllers_score(site, scratch):
+    scratch.copy(site.runs.right, "kinds/scored")
+    run = scratch.copy(site.runs.right, "kinds/live")
+    summary = run.summary() | {"live": True, "protocol": {"real_actions": 321, "accuracy": None}}
+    (run.task / "final/summary.json").write_text(json.dumps(summary))
+    (run.task / "final/.complete").unlink()
+    write_receipt(run.task / "final", f"{run.name}/final", {}, run.record["config"], Key(KEY))
+    overview = scratch.get("/run/overview?run=kinds/live").text
+    for shown in ("Final score, in the live game", ">Live game<", "<dt>Real actions</dt><dd>321<"):
+        assert shown in overview
+    report = scratch.get("/comparison.json?in=kinds").json()
+    assert (len(report["tasks"]), report["pairs"]) == (2, [])
+    assert "real_actions" in report["metrics"]
+    assert "the one game that the agent played" in site.lab.cli("report", run.path).stdout
 
 
 def test_a_changed_score_is_called_out(site, scratch):

@@ -6,7 +6,6 @@ from fastapi import APIRouter, Depends, Response
 from fastapi.responses import JSONResponse
 
 from harness import Comparison, compare
-from viewer.formats import mapping
 from viewer.places import Selection, SelectionInUrl
 
 router = APIRouter()
@@ -44,11 +43,6 @@ def comparison(selection: SelectionInUrl, compared: ComparisonInUrl) -> Response
 
 def _report(selection: Selection, compared: Comparison) -> dict[str, Any]:
     report = compared.as_dict()
-    for run in selection.runs:
-        for task in run.tasks.values():
-            caveat = task.final and mapping(task.record.get("agent")).get("caveat")
-            if caveat and not any(str(caveat) in note and run.label in note for note in report["notes"]):
-                report["notes"].append(f"{run.label}: {caveat}")
     if len(selection.runs) < len(selection.in_folder):
         # Leaving runs out of the table must not leave out that they looked at the test list.
         tasks = {f"{task['problem']}/{task['task']}" for task in report["tasks"]}

@@ -9,6 +9,7 @@ from viewer import transcript
 from viewer.formats import instant
 from viewer.places import TaskInUrl, render_task
 from viewer.rendering import render
+from viewer.task_data import command_links, panels_of
 
 router = APIRouter()
 _JUMPS_AT_ONCE = 1500
@@ -28,9 +29,8 @@ def conversation(
     else:
         stretch = transcript.read_forwards(task, after or 0) if at is None else transcript.read_around(task, at)
     items = transcript.fold(stretch.events)
-    return render_task(
-        request, "Conversation", task, stretch=stretch, items=items, began=_began(task), follows=end, **_HELPERS
-    )
+    shown = {"stretch": stretch, "items": items, "began": _began(task), "follows": end, "panels": panels_of(task)}
+    return render_task(request, "Conversation", task, command_links=command_links, **shown, **_HELPERS)
 
 
 def _began(task: StoredTask) -> float:

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from harness import Block, StoredTask, Unreadable
+from harness import StoredTask, Unreadable
 from viewer.addresses import task_url
 from viewer.charts import note_plots
 from viewer.formats import is_number, text, visible
 from viewer.places import TaskInUrl, find_task, render_task, results_of
 from viewer.rendering import render
-from viewer.task_data import TaskData, drawn, panels_of
+from viewer.task_data import Drawn, TaskData, draw, panels_of
 
 router = APIRouter()
 _EPISODES_A_PAGE, _MOST_RIVALS, _ALL = 200, 200, 1 << 30
@@ -33,7 +33,7 @@ class Side:
     playing: dict[str, Any] | None = None
     """What the page's script needs. None if there is no replay."""
     trouble: str | None = None
-    blocks: list[Block] = field(default_factory=list)
+    panels: list[Drawn] = field(default_factory=list)
 
 
 @router.get("/run/episodes")
@@ -121,9 +121,9 @@ def _side(task: StoredTask, score: str, index: int | None) -> Side:
     if index is None:
         return Side(task, score, index, trouble="This run did not play that start.")
     side = Side(task, score, index, task.episode(index, score))
-    for panel in panels_of(task):
-        side.blocks += drawn(panel.title, panel.episode, TaskData(task), side.row) if panel.episode else []
-    side.blocks = side.blocks or [*note_plots(_pairs(side.row.get("notes")))]
+    side.panels = [draw(panel, panel.episode, TaskData(task), side.row) for panel in panels_of(task) if panel.episode]
+    if not any(drawn.blocks for drawn in side.panels):
+        side.panels = [Drawn("Notes", [*note_plots(_pairs(side.row.get("notes")))])]
     try:
         replay = task.replay(index, score)
     except Unreadable as error:
@@ -153,7 +153,6 @@ def step_detail(request: Request, task: TaskInUrl, score: str, episode: Count, s
     replay = task.replay(episode, score)
     notes = [pair for pair in _pairs(replay.row.get("notes")) if pair[0] <= step]
     action = replay.steps[step + 1]["action"] if step + 1 < len(replay.steps) else None
-    panels = [(panel.title, panel.step) for panel in panels_of(task) if panel.step]
     return render(
         request,
         "parts/step.html",
@@ -163,5 +162,5 @@ def step_detail(request: Request, task: TaskInUrl, score: str, episode: Count, s
         observation=replay.observation(step),
         action=action if isinstance(action, str) or _briefly(action).endswith("…") else None,
         note=notes[-1] if notes else None,
-        blocks=[block for title, make in panels for block in drawn(title, make, TaskData(task), replay.row, step)],
+        panels=[draw(panel, panel.step, TaskData(task), replay.row, step) for panel in panels_of(task) if panel.step],
     )

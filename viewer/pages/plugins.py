@@ -1,18 +1,28 @@
-"""The tabs that plugins add."""
+"""The pages that plugins add: as a tab, or beneath a command."""
 
 from fastapi import APIRouter, Request, Response
 
-from harness import Unreadable
+from harness import Block, StoredTask, Unreadable
 from viewer.places import TaskInUrl, render_task
-from viewer.task_data import TaskData, drawn, panels_of
+from viewer.rendering import render
+from viewer.task_data import TaskData, draw, panels_of
 
 router = APIRouter()
 
 
 @router.get("/run/panel")
-def panel(request: Request, task: TaskInUrl, name: str, choice: str | None = None) -> Response:
-    pages = [panel.page for panel in panels_of(task) if panel.title == name and panel.page]
+def as_tab(request: Request, task: TaskInUrl, name: str, choice: str | None = None) -> Response:
+    return render_task(request, name, task, "panel.html", panel=name, blocks=_blocks(task, name, choice))
+
+
+@router.get("/part/panel")
+def in_place(request: Request, task: TaskInUrl, name: str, choice: str | None = None) -> Response:
+    return render(request, "parts/panel.html", task=task, panel=name, blocks=_blocks(task, name, choice))
+
+
+def _blocks(task: StoredTask, name: str, choice: str | None) -> list[Block]:
+    data = TaskData(task, choice)
+    pages = [draw(panel, panel.page, data) for panel in panels_of(task) if panel.title == name and panel.page]
     if not pages:
         raise Unreadable(f"None of this run's plugins that are installed here has a panel called {name!r}.")
-    blocks = [block for page in pages for block in drawn(name, page, TaskData(task, choice))]
-    return render_task(request, name, task, "panel.html", blocks=blocks)
+    return [block for page in pages for block in page.blocks]

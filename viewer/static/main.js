@@ -1,4 +1,5 @@
 import { all, one, revealCurrent } from "./dom.js";
+import "./film.js";
 import "./forms.js";
 import "./keys.js";
 import { startUpdating } from "./live.js";

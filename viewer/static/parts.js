@@ -1,5 +1,5 @@
 // Loads the slow parts of a page after it is shown, and finishes whatever has newly arrived.
-import { all, fetchPage, make } from "./dom.js";
+import { all, fetchPage, make, one } from "./dom.js";
 import { hasOwnText, morphChildren } from "./morph.js";
 import { drawPlots } from "./plots.js";
 
@@ -39,7 +39,8 @@ document.addEventListener("click", ({ target }) => {
   if (!button) return;
   button.disabled = true;
   button.textContent = button.dataset.busy;
-  loadInto(button.parentElement, button.dataset.loads);
+  const place = button.parentElement;
+  loadInto(place, button.dataset.loads).then(() => one(".film", place)?.focus({ preventScroll: true }));
 });
 
 // `toggle` does not bubble, so it is caught on its way down.

@@ -58,6 +58,7 @@ def conditions_of(task: StoredTask) -> dict[str, Any]:
         "rules version": known.get("rules_version"),
         "data set": known.get("data_fingerprint"),
         _STEP_LIMIT: known.get("step_limit"),
+        **({"kind of score": "live game"} if known.get("live") else {}),
         **(flattened(known["engine"], "engine") if known.get("engine") else {}),
         **(flattened(own, "problem") if own else {}),
     }

@@ -77,7 +77,8 @@ def _of_the_run(task: StoredTask, summary: dict[str, Any]) -> dict[str, float]:
     found = {"step_ratio": mapping(summary.get("optimality")).get("ratio"), "cpu_seconds": summary.get("cpu_seconds")}
     if task.kind != "controller":
         found |= {name: task.spent.get(name) for name in SPENT} | {"submissions": task.row()["submissions"]}
-    return _named(task.record.get("metrics")) | _named(summary.get("metrics")) | numbers(found)
+    own = _named(task.record.get("metrics")) | _named(summary.get("protocol")) | _named(summary.get("metrics"))
+    return own | numbers(found)
 
 
 def _named(metrics: Any) -> dict[str, float]:

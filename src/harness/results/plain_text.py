@@ -7,6 +7,7 @@ from typing import Any
 _MOST_HIDDEN = 10
 _MARKS = {
     "unsandboxed": "played with sandbox=false",
+    "live_game": "it is the result of the one game that the agent played",
     "not_held_out": "its starts were not held out from the agent",
     "example_given": "the agent was given the example controller",
     "unfinished_as_zero": "a run with no score counts as 0% solved",

@@ -112,11 +112,11 @@ class StoredRun(StoredFiles):
         return found
 
     def plugin_classes(self) -> list[Any]:
-        """The agent, the protocol and the features that took part, as far as they are installed."""
+        """The agent, the protocol, the features and the problem that took part, as far as they are installed."""
         named: list[tuple[plugins.Kind, str | None]] = [("agent", self.agent), ("protocol", self.protocol)]
         named += [("feature", name) for name in self.features]
         found = []
-        for kind, name in named if self.command != "score" else ():
+        for kind, name in [*(named if self.command != "score" else ()), ("problem", self.problem)]:
             with suppress(InputError):
                 found.append(plugins.load(kind, name or ""))
         return found

@@ -56,6 +56,7 @@ def marks(summary: dict[str, Any]) -> list[str]:
     applies = {
         "unsandboxed": not summary["sandbox"],
         "not_held_out": not summary["held_out"],
+        "live_game": summary.get("live"),
         "example_given": summary.get("example_given"),
     }
     return [mark for mark, is_true in applies.items() if is_true]
