@@ -33,7 +33,7 @@ class Pace:
             if step >= total_steps or (rate and now - first_time >= min(_SECONDS_TO_MEASURE, seconds / 10)):
                 self._reported = now
                 self._expect(step, total_steps, rate, seconds)
-        elif now - self._reported >= _SECONDS_BETWEEN_REPORTS:
+        elif now - self._reported >= _SECONDS_BETWEEN_REPORTS and step < total_steps:
             self._reported = now
             shown = ", ".join(f"{name} {value:.3g}" for name, value in list(values.items())[:_VALUES_SHOWN])
             left = min(seconds, self._session.left().get("seconds", seconds))

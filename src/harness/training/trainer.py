@@ -85,7 +85,7 @@ class Trainer(Agent[S]):
         self._has_failed = True
         self._delivery.check_protocol()
         with closing(Supervisor(self.settings, self.session, self._delivery)) as supervisor:
-            self.session._task.budget.stop(supervisor.train(self.environment(self.settings)))
+            self.session.stop(supervisor.train(self.environment(self.settings)))
         self._has_failed = False
         return False
 
