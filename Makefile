@@ -47,7 +47,7 @@ test-all: install install-all chromium lint
 	@if $(IS_TOO_OLD_FOR_ARC) && [ -d $(ARC_VENV) ]; then $(MAKE) --no-print-directory test-arc; fi
 
 test-arc: install install-arc
-	@$(MAKE) --no-print-directory VENV=$$(dirname $(ARC_BIN)) install-gymnasium install-dev
+	@$(MAKE) --no-print-directory VENV=$$(dirname $(ARC_BIN)) install-gymnasium install-codex install-dev
 	@$(ARC_BIN)/python -m pytest -k "arc_agi or no_games_source"
 
 lint: install-dev

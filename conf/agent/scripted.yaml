@@ -1,2 +1,3 @@
 name: scripted
 script: null
+vision: false

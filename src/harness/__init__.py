@@ -10,11 +10,16 @@ from harness.backends.program_agent import ProgramAgent
 from harness.backends.settings import ModelSettings, ProgramSettings, SubscriptionSettings
 from harness.batched import BatchedRules
 from harness.datasets import DataSet
+from harness.engine.episode import Episode
+from harness.engine.segment import Referee
+from harness.engine.worker import Allowance, Fault
 from harness.errors import InputError, InvalidAction, ProviderError, Refusal, unknown_name
+from harness.nesting import is_too_deep
 from harness.panels import *  # noqa: F403
 from harness.problem import Extra, Files, Game, Json, Problem
 from harness.protocol import Command, Feature, Protocol
 from harness.results import *  # noqa: F403
+from harness.running.code import Code
 from harness.running.scoring import Score
 from harness.running.session import Session
 from harness.running.task import Task
@@ -23,18 +28,22 @@ from harness.settings import PluginSettings, ProblemSettings, RunSettings, Setti
 from harness.spaces import Box, Discrete
 from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, Source
 from harness.terminal import progress
-from harness.textfiles import read_text
+from harness.textfiles import python_files, read_text, shell_writing
 from harness.training import *  # noqa: F403
 
 __all__ = [
     "Agent",
+    "Allowance",
     "BatchedRules",
     "Box",
+    "Code",
     "Command",
     "Completed",
     "DataSet",
     "Discrete",
+    "Episode",
     "Extra",
+    "Fault",
     "Feature",
     "Files",
     "Game",
@@ -57,6 +66,7 @@ __all__ = [
     "ProgramSettings",
     "Protocol",
     "ProviderError",
+    "Referee",
     "Refusal",
     "RequestRefused",
     "RunSettings",
@@ -71,7 +81,10 @@ __all__ = [
     "check_problem",
     "connect",
     "find_program",
+    "is_too_deep",
     "progress",
+    "python_files",
     "read_text",
+    "shell_writing",
     "unknown_name",
 ]

@@ -89,6 +89,8 @@ class Problem(ABC, Generic[S]):
     """What must be installed to play it. The class itself must import without that, and quickly."""
     has_hard_suite: ClassVar[bool] = False
     """Whether `resolve` honours `problem.suite=hard`."""
+    reset_actions: ClassVar[Sequence[Json]] = ()
+    """Actions by which the game restarts itself. With any, a live game is never reset from outside."""
     data_sets: ClassVar[Sequence[DataSet]] = ()
     """What `playfield data fetch` gets."""
 
@@ -175,6 +177,14 @@ class Problem(ABC, Generic[S]):
     def example_controller(self) -> Files:
         """A controller that really plays: `solution.py` and what it needs. Empty if there is none."""
         return {}
+
+    def example_world_model(self) -> Files:
+        """For `cwm`: a `world_model/` that is right, and a `goal.py` that can be planned for."""
+        return {}
+
+    def draw(self, frame: Json) -> Image | None:
+        """A picture of a frame alone, which a model may have made up: it may raise for one that makes no sense."""
+        return None
 
     def engine_versions(self) -> dict[str, str]:
         """Versions and hashes of third-party code that plays. Replay is skipped where they differ."""

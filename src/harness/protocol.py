@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
-from harness.problem import Files, Json
+from harness.problem import Files, Json, Problem
 from harness.settings import PluginSettings, RunSettings, Settings
 
 if TYPE_CHECKING:
@@ -42,6 +42,10 @@ class _Contributor(Generic[S]):
     def commands(self) -> Mapping[str, Command]:
         return {}
 
+    def queries(self) -> Mapping[str, Command]:
+        """Commands that only read. They are left out of the transcript."""
+        return {}
+
     def metrics(self) -> dict[str, Json]:
         """What `run.json` should say about the task. Called when the agent has stopped."""
         return {}
@@ -59,6 +63,17 @@ class Protocol(_Contributor[S], ABC):
     settings_class: ClassVar[type[PluginSettings]] = PluginSettings
     serves_environments: ClassVar[bool] = True
     """Whether the agent may play training episodes itself."""
+
+    @classmethod
+    def check_problem(cls, settings: S, problem: Problem[Any], start: Callable[[int], Json]) -> None:
+        """Raise `InputError` for a task that can't work. `start(n)` is a training start. Nothing is written yet."""
+
+    def example_commands(self) -> list[str]:
+        """Shell commands that play the task well with the problem's examples, for the scripted agent."""
+        return []
+
+    def close(self) -> None:
+        """Called last, however the task has ended."""
 
     @abstractmethod
     def reminder(self) -> str:

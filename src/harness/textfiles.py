@@ -1,7 +1,10 @@
 """Reads text files as people save them."""
 
 import codecs
+import posixpath
 import re
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 from harness.errors import InputError
@@ -30,3 +33,21 @@ def read_text(path: Path, max_mb: int) -> str:
     # Files that were joined with `cat` have a BOM in the middle too.
     text = text.replace("\ufeff", "")
     return _LINE_END.sub("\n", text) if "\r" in text else text
+
+
+def shell_writing(files: Mapping[str, str]) -> str:
+    """A shell script that writes these files."""
+    lines = []
+    for path, text in files.items():
+        mark = "END_OF_FILE"
+        while mark in text:
+            mark += "_"
+        if folder := posixpath.dirname(path):
+            lines.append(f"mkdir -p {shlex.quote(folder)}")
+        lines += [f"cat > {shlex.quote(path)} <<'{mark}'", text.removesuffix("\n"), mark]
+    return "\n".join(lines)
+
+
+def python_files(folder: Path) -> dict[str, str]:
+    """A plugin's own files for a sandbox, by relative path."""
+    return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in sorted(folder.rglob("*.py"))}

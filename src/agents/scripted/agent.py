@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-from agents.scripted.script import default_script, read_script
+from agents.scripted.script import read_script
 from harness import Agent, PluginSettings, RunSettings, Session, UserPath
 
 
 class ScriptedSettings(PluginSettings):
     script: UserPath | None = None
-    """A shell or Python script to follow; null to submit the problem's example controller."""
+    """A shell or Python script to follow; null to play the protocol with the problem's examples."""
+    vision: bool = False
+    """Whether the protocol may give it pictures."""
 
 
 class ScriptedAgent(Agent[ScriptedSettings]):
@@ -19,7 +21,7 @@ class ScriptedAgent(Agent[ScriptedSettings]):
     def __init__(self, settings: ScriptedSettings, session: Session) -> None:
         super().__init__(settings, session)
         script = settings.script
-        self._turns = read_script(Path(script)) if script else default_script(session.example_controller())
+        self._turns = read_script(Path(script)) if script else [session.example_commands()]
         # After a resume, the calls that were begun are not made again.
         for _ in range(session.spent()["tool_calls"]):
             next(turn for turn in self._turns if turn).pop(0)

@@ -1,12 +1,10 @@
 """Scripts: turns, each a list of shell commands."""
 
-import posixpath
 import re
-import shlex
 from pathlib import Path
 from typing import TypeAlias
 
-from harness import Files, InputError, read_text
+from harness import InputError, read_text, shell_writing
 
 Script: TypeAlias = list[list[str]]
 
@@ -23,30 +21,9 @@ def read_script(path: Path) -> Script:
     if not turns[0] and len(turns) > 1:
         del turns[0]  # The file begins with a mark.
     if path.suffix == ".py" or re.match(r"#!.*python", text):
-        file = '"$TMPDIR/script.py"'
-        return [[f"{_write(file, call)}\npython {file}" for call in calls] for calls in turns]
+        return [[_in_python(call) for call in calls] for calls in turns]
     return turns
 
 
-def default_script(example: Files) -> Script:
-    """Look at the game, write the example controller, submit it and leave."""
-    writes = [
-        f"mkdir -p {shlex.quote(posixpath.dirname(name) or '.')} && {_write(shlex.quote(name), source)}"
-        for name, source in example.items()
-    ]
-    control = "python framework/control.py"
-    return [
-        [
-            "python code_library/interactive_script_example.py",
-            *writes,
-            f"{control} SubmitSolution",
-            f"{control} ExitTask",
-        ]
-    ]
-
-
-def _write(quoted_path: str, text: str) -> str:
-    mark = "END_OF_FILE"
-    while mark in text:
-        mark += "_"
-    return f"cat > {quoted_path} <<'{mark}'\n" + text.removesuffix("\n") + f"\n{mark}"
+def _in_python(source: str) -> str:
+    return f'cd "$TMPDIR"\n{shell_writing({"script.py": source})}\ncd "$OLDPWD"\npython "$TMPDIR/script.py"'

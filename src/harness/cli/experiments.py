@@ -118,6 +118,8 @@ def _score_rows(summary: dict[str, Any], record: dict[str, Any]) -> Iterator[tup
     kind = "held-out starts" if summary["held_out"] else "starts, NOT HELD OUT"
     short = f"; all there are, of {summary['episodes_wanted']:,} asked for" if summary["pool_exhausted"] else ""
     yield "Starts", f"{summary['distinct_starts']:,} distinct {kind} ({summary['split']}{short})"
+    if summary.get("live"):
+        yield "Live game", "there is one game, so this is the agent's own play, and no controller was tested"
     yield "Mean return", f"{summary['mean_return']:.2f}"
     if optimality := summary["optimality"]:
         compared = f"{optimality['solved_optimally']:,} of {optimality['episodes']:,} solved in the fewest"
@@ -126,6 +128,8 @@ def _score_rows(summary: dict[str, Any], record: dict[str, Any]) -> Iterator[tup
     if metrics := list(summary["metrics"].items()):
         shown = ", ".join(f"{name} {value:.4g}" for name, value in metrics[:_MOST_METRICS_SHOWN])
         yield "Metrics", shown + ", ..." * (len(metrics) > _MOST_METRICS_SHOWN)
+    if added := {name: value for name, value in summary.get("protocol", {}).items() if value is not None}:
+        yield "Protocol", ", ".join(f"{name} {round(value, 4):,}" for name, value in added.items())
     if failures := [f"{n:,} {name}" for name, n in summary["outcomes"].items() if n and name != "solved"]:
         yield "Not solved", ", ".join(failures)
     yield "Sandbox", summary["sandbox"] or "NONE (sandbox=false): nothing kept the controller from cheating"

@@ -30,6 +30,7 @@ class Episode:
         "solved",
         "start",
         "steps_left",
+        "stopped",
         "total_reward",
     )
 
@@ -40,6 +41,8 @@ class Episode:
         self.reward: float | None = None
         self.total_reward = 0.0
         self.done = self.over = self.solved = False
+        self.stopped = False
+        """Whether its controller gave up."""
         self.actions: list[Json] = []
         self.plans: list[tuple[int, int]] = []
         """The first step and the length of each decision that played more than one action."""

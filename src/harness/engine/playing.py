@@ -153,6 +153,7 @@ def _retrying(station: Station, attempt: Callable[[T], Steps[Any]], argument: T)
 def _row(episode: Episode, draw: Draw, fault: Fault | None, output: str) -> Row:
     extras = {
         "plans": episode.plans,
+        "stopped": episode.stopped,
         "origin": draw.origin,
         "notes": episode.notes,
         "error": fault and fault.message,

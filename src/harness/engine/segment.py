@@ -1,7 +1,8 @@
-"""A segment: games, a fresh worker, a budget, and an optional check after each step."""
+"""A segment: games, a fresh worker, a budget, and perhaps a protocol's referee."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -13,14 +14,29 @@ from harness.nesting import DEEPEST, is_too_deep
 from harness.problem import Json
 
 
+class Referee(ABC):
+    """A protocol's part in a segment. The worker's `decide` is called in place of `act`."""
+
+    @abstractmethod
+    def question(self, episode: Episode) -> dict[str, Json]:
+        """What the worker is told."""
+
+    @abstractmethod
+    def actions(self, episode: Episode, answer: Json) -> list[Json]:
+        """What to play for an untrusted answer. Nothing ends the segment. May raise `Fault`."""
+
+    @abstractmethod
+    def check(self, episode: Episode) -> bool:
+        """Called after each step. True ends the segment."""
+
+
 @dataclass
 class Segment:
     episodes: Sequence[Episode]
     """New or live. Several play in lockstep, through `act_batch`."""
     seed: int
     seconds: float
-    check: Callable[[Episode], bool] | None = None
-    """Called after each step. True takes the episode out of the segment, over or not."""
+    referee: Referee | None = None
     faults: dict[int, Fault] = field(default_factory=dict)
     """The invalid action that ended an episode, by the episode's index."""
     playing: list[Episode] = field(default_factory=list)
@@ -32,7 +48,10 @@ class Segment:
             try:
                 methods = yield from worker.loaded()
                 worker.allow(self.seconds)
-                yield from (self._in_lockstep if "act_batch" in methods else self._one_by_one)(worker)
+                if self.referee:
+                    yield from self._refereed(worker, self.referee)
+                else:
+                    yield from (self._in_lockstep if "act_batch" in methods else self._one_by_one)(worker)
             except Fault as fault:
                 return (yield from worker.finish(fault))
             return (yield from worker.finish(None))
@@ -46,6 +65,14 @@ class Segment:
                 if answer is not PENDING:
                     worker.ask("act", episode.observe())
         self.playing = []
+
+    def _refereed(self, worker: Worker, referee: Referee) -> Steps[None]:
+        (episode,) = self.playing
+        while self.playing:
+            answer = yield from worker.call("decide", referee.question(episode))
+            actions = referee.actions(episode, answer)
+            if not actions or not self._apply(episode, {"plan": actions}):
+                self.playing = []
 
     def _in_lockstep(self, worker: Worker) -> Steps[None]:
         apply = self._apply
@@ -68,16 +95,17 @@ class Segment:
         except InvalidAction as error:
             self.faults[episode.index] = Fault("invalid_action", str(error))
             return False
-        return not ((self.check is not None and self.check(episode)) or episode.done)
+        return not episode.done
 
     def _apply_plan(self, episode: Episode, plan: list[Json]) -> bool:
         first = len(episode.actions)
         try:
             for action in plan:
                 episode.step(action)
-                if (self.check is not None and self.check(episode)) or episode.done:
+                if (self.referee is not None and self.referee.check(episode)) or episode.done:
                     return False
-            return True
+            episode.stopped = not plan
+            return bool(plan)
         finally:
             if len(episode.actions) - first > 1:
                 episode.plans.append((first, len(episode.actions) - first))
@@ -92,6 +120,8 @@ def _unwrap(episode: Episode, answer: dict[str, Json] | list[Json]) -> list[Json
         raise InvalidAction(f"The answer is nested more than {DEEPEST} deep.")
     if isinstance(answer, list):
         return [answer]
+    if answer.keys() == {"stop"} and answer["stop"] is True:
+        return []
     if answer.keys() == {"action"}:
         return [answer["action"]]
     if answer.keys() != {"plan"}:

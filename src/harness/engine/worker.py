@@ -23,6 +23,7 @@ from harness.store.snapshot import Snapshot
 
 OUTPUT_LIMIT = 4 << 10
 PENDING = object()
+_SCORED = ("controller.memory_mb", "controller.seconds_to_load", "controller.seconds_per_episode")
 _LONGEST_ERROR = 4000
 _KEEPER_PATIENCE_SECONDS = 120
 
@@ -34,6 +35,7 @@ class Fault(Exception):
     """Something that the submitted code did wrong. It costs an episode, and never the run."""
 
     def __init__(self, outcome: str, message: str) -> None:
+        super().__init__(message[-_LONGEST_ERROR:])
         self.outcome, self.message = outcome, message[-_LONGEST_ERROR:]
 
 
@@ -42,6 +44,17 @@ class _Vanished(Fault):
 
     def __init__(self) -> None:
         super().__init__("crash", "")
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What a worker may use. The times are CPU time."""
+
+    memory_mb: int
+    seconds_to_load: float
+    seconds: float
+    names: tuple[str, str, str]
+    """The settings that these three come from, for messages."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +76,9 @@ class Station:
         *,
         gpu: bool = False,
         options: Mapping[str, Json] | None = None,
+        names: tuple[str, str, str] = _SCORED,
     ) -> None:
+        self._names = names
         environment = {OPTIONS_VARIABLE: json.dumps(options or {})}
         self._backend = backend
         self._policy = Policy("controller", snapshot.folder, caps, gpu=gpu, environment=environment)
@@ -77,7 +92,7 @@ class Station:
             self._sandbox = Sandbox(self._backend, self._policy, warm)
             yield from _await_keeper(self._sandbox, self._seconds_to_load)
             self._sandbox.await_ready()
-        return Worker(self._sandbox, self._policy.caps, self._snapshot.module, seed, self._seconds_to_load)
+        return Worker(self._sandbox, self._policy.caps, self._snapshot.module, seed, self._seconds_to_load, self._names)
 
     def stop_preloading(self) -> None:
         """A library that harms the keeper is left for each worker to import at its own risk."""
@@ -100,8 +115,10 @@ def _await_keeper(sandbox: Sandbox, extra_seconds: float = 0) -> Steps[None]:
 class Worker:
     """One fresh process that has loaded the submitted code."""
 
-    def __init__(self, sandbox: Sandbox, caps: Caps, module: str, seed: int, seconds_to_load: float) -> None:
-        self._sandbox, self._caps = sandbox, caps
+    def __init__(
+        self, sandbox: Sandbox, caps: Caps, module: str, seed: int, seconds_to_load: float, names: tuple[str, str, str]
+    ) -> None:
+        self._sandbox, self._caps, self._names = sandbox, caps, names
         (calls, self._calls), (self._answers, answers), (self._printed, printing) = os.pipe(), os.pipe(), os.pipe()
         sandbox.order([calls, answers, printing], do="start", module=module, seed=seed, seconds=seconds_to_load)
         for theirs in (calls, answers, printing):
@@ -111,7 +128,7 @@ class Worker:
         self._output = CappedOutput(OUTPUT_LIMIT, keep_end=False)
         self.wait = {self._answers: POLLIN}
         self._unsent = self._received = b""
-        self._allowance = f"{seconds_to_load:g} s for loading (controller.seconds_to_load)"
+        self._allowance = f"{seconds_to_load:g} s for loading ({names[1]})"
         self._silent_since: float | None = None
 
     def loaded(self) -> Steps[list[Any]]:
@@ -121,7 +138,7 @@ class Worker:
 
     def allow(self, seconds: float) -> None:
         self._sandbox.order(do="allow", seconds=seconds)
-        self._allowance = f"{seconds:g} s (controller.seconds_per_episode)"
+        self._allowance = f"{seconds:g} s ({self._names[2]})"
 
     def call(self, method: str, argument: Json) -> Steps[Json]:
         self.ask(method, argument)
@@ -212,7 +229,7 @@ class Worker:
 
     def _blame(self, report: Report, fault: Fault | None) -> Fault | None:
         if report.verdict == "memory":
-            return Fault("memory", f"It used more than {self._caps.memory_mb} MB (controller.memory_mb).")
+            return Fault("memory", f"It used more than {self._caps.memory_mb} MB ({self._names[0]}).")
         if report.verdict == "cpu":
             return Fault("timeout", f"It used more CPU time than its {self._allowance}.")
         if report.verdict == "idle":

@@ -6,13 +6,13 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from harness import extras, plugins
 from harness.errors import Cancelled, InputError, PlayfieldError, Refusal
-from harness.problem import Problem
+from harness.problem import Json, Problem
 from harness.running.context import Run
 from harness.running.task import Task
 from harness.running.turns import AgentRun
@@ -100,6 +100,10 @@ def _begin(
     problem_class = plugins.load("problem", settings.problem.name)
     problems: list[Problem[Any]] = [problem_class(settings.problem, task) for task in settings.problem.tasks]
     with_splits = [(problem, Splits(problem, key)) for problem in problems]
+    if facts["command"] == "run":
+        for problem, splits in with_splits:
+            start = partial(_trial_start, splits)
+            plugins.load("protocol", settings.protocol.name).check_problem(settings.protocol, problem, start)
     backend = Unconfined() if settings.dry_run else backend_for(settings)
     agent_backend = backend_for(settings, programs) if programs else backend
     sandbox = None if settings.dry_run else backend.name
@@ -108,6 +112,10 @@ def _begin(
             folder.mark_resumed(overrides)
         note(f"Run folder: {folder.path}")
         yield Run(settings, folder, key, backend, agent_backend, threading.Event()), with_splits
+
+
+def _trial_start(splits: Splits, number: int) -> Json:
+    return splits.training_start("trial", number).start
 
 
 def _carry_out(run: Run, problems: _Problems, work: Callable[[Run, Task], None]) -> Result:

@@ -3,12 +3,14 @@
 import os
 import shutil
 import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from harness.engine.episode import Episode
 from harness.engine.playing import Playing, Row, Rules
 from harness.errors import PlayfieldError
 from harness.problem import Problem
@@ -42,6 +44,18 @@ class Score:
     """Files that are not part of the controller, each with the reason."""
 
 
+@dataclass(frozen=True)
+class Additions:
+    """What a protocol adds to its final."""
+
+    figures: Callable[[Iterator[Row]], dict[str, Any]] | None = None
+    """Given the rows, what the summary holds under `protocol`."""
+    live: Episode | None = None
+    """The live game, which is then the score: nothing more is played."""
+    explored: Mapping[str, float] | None = None
+    """The sums of the game's metrics over all other play, where the protocol has kept count."""
+
+
 class Scorer:
     def __init__(self, run: Run, problem: Problem[Any], splits: Splits, training: Training) -> None:
         self._run, self._problem, self._splits, self._training = run, problem, splits, training
@@ -73,13 +87,16 @@ class Scorer:
         figures = read_json(snapshot.folder.parent / receipt.SUMMARY, summary.FORMAT)
         return Score(name, figures, [], "", sorted(snapshot.hashes), {})
 
-    def score(self, name: str, snapshot: Snapshot, split: Split, wanted: int, offset: int, videos: int = 0) -> Score:
+    def score(
+        self, name: str, snapshot: Snapshot, split: Split, wanted: int, offset: int, videos: int, added: Additions
+    ) -> Score:
         """The snapshot must already be in the score's folder. Episodes that were recorded there stand."""
         run, problem, began = self._run, self._problem, time.monotonic()
+        live = added.live
         folder = snapshot.folder.parent
         rules = Rules(
             problem,
-            step_limit(problem.max_steps, run.settings, scored=True),
+            step_limit(problem.max_steps, run.settings, scored=live is None),
             noise_seed=lambda draw: self._splits.noise_seed(draw.identity),
             controller_seed=lambda index: run.key.number("controller", run.settings.seed, split, offset + index),
         )
@@ -108,11 +125,15 @@ class Scorer:
                     output.append(row["output"])
                 advance(1)
 
-            playing.play(draws, deliver, run.cancel, played)
+            if live:
+                (draw,) = draws
+                deliver(draw, live.record(None) | {"index": 0} | ({} if live.done else {"stopped": True}))
+            else:
+                playing.play(draws, deliver, run.cancel, played)
             os.fsync(episodes.fileno())
 
         earlier = run.folder.record["tasks"][problem.task]["scores"]
-        explored = self._training.explored()
+        explored = self._training.explored() if added.explored is None else dict(sorted(added.explored.items()))
         self._training.add_play(tally.metric_sums)
         figures = {
             "format": summary.FORMAT,
@@ -135,7 +156,11 @@ class Scorer:
             "key_fingerprint": run.key.fingerprint,
             **self._facts,
             **({"resumed_at": len(played)} if played else {}),
+            **({"live": True} if live else {}),
         }
+        if added.figures:
+            with (folder / receipt.EPISODES).open("rb") as lines:
+                figures["protocol"] = added.figures(map(msgspec.json.decode, lines))
         write_json(folder / receipt.SUMMARY, figures)
         for row in filmed:
             try:

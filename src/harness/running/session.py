@@ -26,8 +26,10 @@ class Stopped(BaseException):
 
 
 class Session:
-    def __init__(self, task: Task, backend: Backend, api_socket: Path, token: str, prompt: str) -> None:
-        self._task, self._backend = task, backend
+    def __init__(
+        self, task: Task, backend: Backend, api_socket: Path, token: str, prompt: str, examples: Callable[[], list[str]]
+    ) -> None:
+        self._task, self._backend, self._examples = task, backend, examples
         limits = task.settings.limits
         caps = Caps(limits.agent_memory_mb, limits.agent_max_processes, limits.agent_max_file_mb)
         self._policy = Policy("agent", task.workspace, caps, api_socket, environment={TOKEN_VARIABLE: token})
@@ -73,6 +75,10 @@ class Session:
     def example_controller(self) -> Files:
         """The problem's example controller. Asking for it marks the run's scores."""
         return self._task.example_controller()
+
+    def example_commands(self) -> list[str]:
+        """The protocol's way to play the task with the problem's examples. Asking for it marks the run's scores."""
+        return self._examples()
 
     def training_starts(self, count: int, draw: int | None = None) -> list[Json]:
         """Starts from `train`, with replacement. The same `draw` gives the same ones again."""

@@ -1,13 +1,16 @@
 """A task's submissions, and the choice of what its final scores."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from harness.engine.episode import Episode
 from harness.errors import PlayfieldError, Refusal
+from harness.problem import Json
 from harness.running.budget import Budget
-from harness.running.scoring import Score, Scorer
+from harness.running.code import Code
+from harness.running.scoring import Additions, Score, Scorer
 from harness.settings import ControllerSettings, Split
 from harness.store.concealment import Concealer
 from harness.store.events import EventLog
@@ -59,10 +62,23 @@ class Submissions:
         """Score the chosen submission, or the workspace's solution if there was none."""
         return self.score_as_final(self._copy_final_choice)
 
-    def score_as_final(self, freezer: _Freezer) -> Score:
+    def score_code(
+        self,
+        code: Code | None,
+        *,
+        figures: Callable[[Iterator[dict[str, Json]]], dict[str, Json]] | None = None,
+        live: Episode | None = None,
+        explored: Mapping[str, float] | None = None,
+    ) -> Score:
+        """Write `final/` for a protocol's own frozen code; with none, every episode is lost. See `Additions`."""
+        return self.score_as_final(
+            code.snapshot.copy_to if code else empty_snapshot, Additions(figures, live, explored)
+        )
+
+    def score_as_final(self, freezer: _Freezer, added: Additions | None = None) -> Score:
         # From the head of the list, on `valid` too, so that runs compare in pairs.
         settings, snapshot = self._settings, self._freeze("final", freezer)
-        self.final = self._score("final", snapshot, settings.split, settings.n_episodes, 0, settings.n_videos)
+        self.final = self._score("final", snapshot, settings.split, settings.n_episodes, 0, settings.n_videos, added)
         return self.final
 
     def _copy_final_choice(self, target: Path) -> Snapshot:
@@ -118,11 +134,20 @@ class Submissions:
 
         return max(candidates, key=merit) if len(candidates) > 1 else candidates[0]
 
-    def _score(self, name: str, snapshot: Snapshot, split: Split, wanted: int, offset: int, videos: int = 0) -> Score:
+    def _score(
+        self,
+        name: str,
+        snapshot: Snapshot,
+        split: Split,
+        wanted: int,
+        offset: int,
+        videos: int = 0,
+        added: Additions | None = None,
+    ) -> Score:
         if earlier := self._scorer.recall(name, snapshot, split, wanted, offset):
             return earlier
         spent = self._budget.spent()
-        score = self._scorer.score(name, snapshot, split, wanted, offset, videos)
+        score = self._scorer.score(name, snapshot, split, wanted, offset, videos, added or Additions())
         summary = score.summary
         self._events.record("score", name=name, summary=summary, spent=spent)
         if name != "final":

@@ -1,37 +1,42 @@
 """One task of a run, as a protocol or a feature sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from importlib.resources import files
 from typing import Any
 
 from harness.engine.episode import Episode
 from harness.problem import Files, Json, Problem
 from harness.running.budget import Budget
+from harness.running.code import Code, load_code, read_code, store_code
 from harness.running.context import Run
 from harness.running.history import read_history
 from harness.running.scoring import Scorer
 from harness.running.submissions import Submissions
 from harness.running.training import Training
 from harness.settings import step_limit
-from harness.splits.splitting import Splits
+from harness.splits.splitting import EpisodeLists, Splits
 from harness.store.concealment import Concealer
 from harness.store.events import EventLog
 
 _CLIENT = {
     "observation.py": "harness.sandbox._inside",
     "connection.py": "harness.server.client",
+    "layout.py": "harness.server.client",
     "make_env.py": "harness.server.client",
 }
 
 
 class Task:
     def __init__(self, run: Run, problem: Problem[Any], splits: Splits) -> None:
-        self._run = run
+        self._run, self._splits = run, splits
         self.settings, self.problem = run.settings, problem
         folder = run.folder.path / problem.task
         self.workspace = folder / "workspace"
         self.workspace.mkdir(parents=True, exist_ok=True)
-        self.state_folder = folder / "agent"
+        self.state_folder, self.protocol_folder = folder / "agent", folder / "protocol"
+        self.running_tool_calls: set[int] = set()
+        """The numbers of those that have no result yet."""
         self.history = history = read_history(folder / "events.jsonl", run.folder.record["tasks"][problem.task])
         self.concealer = Concealer()
         self._events = EventLog(folder / "events.jsonl", self.concealer.in_data)
@@ -48,6 +53,9 @@ class Task:
     def record(self, kind: str, /, **fields: Json) -> None:
         """Append an event to `events.jsonl`."""
         self._events.record(kind, **fields)
+        if kind in ("tool_call", "tool_result"):
+            running = self.running_tool_calls
+            self.running_tool_calls = running | {fields["id"]} if kind == "tool_call" else running - {fields["id"]}
         self.on_event(kind, self.concealer.in_data(fields))
 
     def save_progress(self, **fields: Json) -> None:
@@ -66,6 +74,30 @@ class Task:
         """A new game on a `train` start: the one that a seed names, or else the run's next."""
         return self.training.episode(seed)
 
+    def rebuilt_episode(self, start: Json, noise_seed: int, actions: Sequence[Json] = ()) -> Episode:
+        """An episode that was served or scored earlier, played again as far as these actions go."""
+        limit = step_limit(self.problem.max_steps, self.settings, scored=False)
+        episode = Episode(self.problem, start, noise_seed, limit, 0)
+        for action in actions:
+            episode.step(action)
+        return episode
+
+    @cached_property
+    def has_one_start(self) -> bool:
+        """If so, nothing can be held out."""
+        return not self._splits.is_held_out("test") and len([*EpisodeLists(self._splits, "test").take(2, 0)]) == 1
+
+    def read_code(self, entries: Sequence[str], also_in: str = "") -> dict[str, bytes]:
+        """Python files of the workspace, with those that they import. May raise `Refusal`."""
+        self.concealer.in_folder(self.workspace)
+        return read_code(self.workspace, entries, also_in)
+
+    def store_code(self, files: Mapping[str, bytes]) -> Code:
+        return store_code(self._run, self.protocol_folder / "code", files)
+
+    def load_code(self, name: str) -> Code:
+        return load_code(self._run, self.protocol_folder / "code", name)
+
     def client_files(self) -> Files:
         """The workspace's `framework` package: the API's client and the problem's helpers."""
         sources = {name: (files(package) / name).read_text() for name, package in _CLIENT.items()}
@@ -74,7 +106,13 @@ class Task:
 
     def example_controller(self) -> Files:
         """The problem's example, for handing to the agent. Asking for it marks the run's scores."""
-        example = self.problem.example_controller()
+        return self._as_example(self.problem.example_controller())
+
+    def example_world_model(self) -> Files:
+        """Likewise."""
+        return self._as_example(self.problem.example_world_model())
+
+    def _as_example(self, example: Files) -> Files:
         if example:
             self._scorer.example_given = True
             self._run.folder.update_task(self.problem.task, example_given=True)

@@ -34,6 +34,10 @@ class AgentRun:
         self._parts: list[Protocol[Any] | Feature[Any]] = [self._protocol, *features]
 
     def carry_out(self) -> None:
+        with closing(self._protocol):
+            self._carry_out()
+
+    def _carry_out(self) -> None:
         task = self._task
         prompt_file = task.workspace.parent / "prompt.md"
         if not task.history.has_begun:
@@ -82,15 +86,16 @@ class AgentRun:
 
         task, token = self._task, secrets.token_urlsafe(24)
         commands = _merged("command", (part.commands() for part in self._parts))
-        api = Api(
-            task.training, task.budget, token, commands, task.record, environments=self._protocol.serves_environments
-        )
+        queries = _merged("query", (part.queries() for part in self._parts))
+        environments = self._protocol.serves_environments
+        api = Api(task.training, task.budget, token, commands, task.record, environments=environments, queries=queries)
+        examples = self._protocol.example_commands
         settings = task.settings.agent
         with (
             closing(api),
             private_socket() as (listener, api_socket),
             serving(api.app, listener),
-            closing(Session(task, self._run.agent_backend, api_socket, token, prompt)) as session,
+            closing(Session(task, self._run.agent_backend, api_socket, token, prompt, examples)) as session,
             closing(plugins.load("agent", settings.name)(settings, session)) as agent,
         ):
             task.budget.start_clock()
@@ -103,6 +108,8 @@ class AgentRun:
         task, budget = self._task, self._task.budget
         in_a_row = in_all = 0
         message = self._with_budget(_GO_ON) if budget.tool_calls or budget.turns else prompt
+        if not task.history.has_begun and budget.stop_reason() in ("solved", "real_action_limit"):
+            budget.turns += 1  # The protocol's own first moves have ended the task.
         if task.history.has_begun and not budget.may_take_a_turn():
             if time.time() >= (task.settings.limits.experiment_deadline_unix or float("inf")):
                 budget.fail("walltime_limit", "its deadline has passed. Add limits.experiment_deadline_unix=null.")

@@ -31,7 +31,9 @@ class Api:
         record: Callable[..., None],
         *,
         environments: bool = True,
+        queries: Mapping[str, Command] | None = None,
     ) -> None:
+        self._queries = queries or {}
         self._problem, self._budget, self._commands, self._record = training.problem, budget, commands, record
         self._environments = Environments(training, budget)
         self._command_thread = ThreadPoolExecutor(1)
@@ -49,6 +51,8 @@ class Api:
             self._environments.add_routes(app.router)
         app.add_api_route("/v1/task", self.task, methods=["GET"])
         app.add_api_route("/v1/commands/{name}", self.command, methods=["POST"], response_model=dict[str, Any])
+        if queries:
+            app.add_api_route("/v1/queries/{name}", self.query, methods=["POST"], response_model=dict[str, Any])
         for kind in (Refusal, HTTPException, RequestValidationError, Exception):
             app.add_exception_handler(kind, self._error_reply)
         self.app = Guard(app, token)
@@ -69,6 +73,12 @@ class Api:
         if name not in self._commands:
             raise HTTPException(404, unknown_name("command", name, self._commands))
         return _json(await asyncio.wrap_future(self._command_thread.submit(self._run, name, arguments or {})))
+
+    async def query(self, name: str, arguments: Annotated[Arguments | None, Body()] = None) -> Response:
+        """Read the protocol's data. Queries take turns with commands."""
+        if name not in self._queries:
+            raise HTTPException(404, unknown_name("query", name, self._queries))
+        return _json(await asyncio.wrap_future(self._command_thread.submit(self._queries[name], arguments or {})))
 
     def _run(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -28,7 +28,7 @@ class Needs:
     """Files in a folder that they name, or that a glob or an f-string with an extension could stand for."""
 
 
-def find_needs(entry: str, paths: Collection[str], read: Callable[[str], bytes]) -> Needs:
+def find_needs(entry: str, paths: Collection[str], read: Callable[[str], bytes], *, by_string: bool = True) -> Needs:
     needs = Needs([entry])
     local = {path.partition("/")[0].removesuffix(".py") for path in paths if path.endswith(".py")}
     words: set[str] = set()
@@ -37,7 +37,7 @@ def find_needs(entry: str, paths: Collection[str], read: Callable[[str], bytes])
         nodes = list(_nodes(read(path)))
         modules = [module for node in nodes for module in _imported(node, path)]
         needs.libraries.update(module for module in modules if _is_library(module, local))
-        for text in _strings(nodes):
+        for text in _strings(nodes) if by_string else ():
             parts = text.rstrip("/").split("/")
             words.update(parts)
             # "weights/*" stands for its folder. An f-string such as "*s" stands for no file at all.

@@ -20,7 +20,7 @@ def replay_difference(problem: Problem[Any], row: dict[str, Any], index: int, st
             except InvalidAction:
                 return f"action {step} is not an action of the game"
         fault = row["outcome"] if row["outcome"] in FAULTS else None
-        if not (fault or episode.done):
+        if not (fault or episode.done or row.get("stopped") is True):
             return "its actions stop before the episode ends"
         end = 0
         for first, length in row.get("plans", []):

@@ -196,7 +196,9 @@ class _TaskCheck:
             expected["example_given"] = self._record["example_given"]
             expected |= {"list_offset": 0} if split != "valid" else {}
         if self._problem:
-            expected["step_limit"] = step_limit(self._problem.max_steps, self._settings, scored=True)
+            expected["step_limit"] = step_limit(self._problem.max_steps, self._settings, scored="live" not in stated)
+        if "live" in stated and (stated["held_out"] or episodes != 1):
+            yield "a live game can stand only for a task with one start"
         if self._splits and self._splits.is_held_out(split) != (split in self._record["held_out"]):
             yield "run.json is wrong about which splits are held out"
         yield from _differences(stated, expected)
@@ -235,7 +237,7 @@ class _TaskCheck:
                     if not draw or draw.start != row["start"]:
                         listed = None
                         yield f"episode {index} is not the start that the key lists there"
-                    elif self._splits.noise_seed(draw.identity) != row["noise_seed"]:
+                    elif "live" not in stated and self._splits.noise_seed(draw.identity) != row["noise_seed"]:
                         yield f"episode {index} does not have the noise seed that the key gives it"
         if count != stated["episodes"]:
             yield f"{receipt.EPISODES} has {count} episodes, and the summary says {stated['episodes']}"

@@ -7,10 +7,11 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
+from PIL.Image import Image
 from pydantic import Field, PositiveInt
 
-from harness import Extra, Files, InputError, Json, Listed, Problem, ProblemSettings, Source, unknown_name
-from problems.arc_agi import official, rhae
+from harness import Extra, Files, InputError, Json, Listed, Problem, ProblemSettings, Source, python_files, unknown_name
+from problems.arc_agi import official, picture, rhae
 from problems.arc_agi.catalogue import EMBEDDED, METADATA, GameFile, list_games, read_game
 from problems.arc_agi.engine import Program
 from problems.arc_agi.game import CLICK_FORM, GAME_OVER, PLAYING, SIDE, WIN, WIN_REWARD, ArcGame
@@ -31,6 +32,7 @@ class ArcAgi(Problem[ArcAgiSettings]):
     settings_class = ArcAgiSettings
     extra = Extra("arc", ("arcengine",), python=(3, 12))
     hidden_packages = ("arc_agi", "arcengine")
+    reset_actions = (RESET,)
     data_sets = (official.DATA_SET,)
 
     def __init__(self, settings: ArcAgiSettings, task: str) -> None:
@@ -140,3 +142,9 @@ class ArcAgi(Problem[ArcAgiSettings]):
 
     def example_controller(self) -> Files:
         return {"solution.py": (files(__package__) / "example.py").read_text()}
+
+    def example_world_model(self) -> Files:
+        return python_files(Path(__file__).parent / "world") if self.task in list_games(EMBEDDED) else {}
+
+    def draw(self, frame: Json) -> Image:
+        return picture.draw(frame[-1])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
+from PIL.Image import Image
 from pydantic import PositiveInt
 
 from harness import (
@@ -13,17 +14,19 @@ from harness import (
     Files,
     Generated,
     InputError,
+    Json,
     LevelFiles,
     Problem,
     ProblemSettings,
     Source,
+    python_files,
     unknown_name,
 )
-from problems.boxoban import official, rules, solver, symmetry
+from problems.boxoban import official, picture, rules, solver, symmetry
 from problems.boxoban.generator import generate, generate_small
 from problems.boxoban.large import LONGEST_WITNESS, Start, generate_large, level_of
 from problems.boxoban.reader import read_levels
-from problems.boxoban.rules import Level, Sokoban
+from problems.boxoban.rules import CHARACTERS, Level, Sokoban
 
 GENERATED, SMALL, LARGE, FILE = "generated", "small", "large", "file"
 _GENERATORS = {GENERATED: Generated(generate), SMALL: Generated(generate_small), LARGE: Generated(generate_large)}
@@ -153,3 +156,9 @@ class Boxoban(Problem[BoxobanSettings]):
 
     def example_controller(self) -> Files:
         return {"solution.py": (files(__package__) / "example.py").read_text()}
+
+    def example_world_model(self) -> Files:
+        return python_files(Path(__file__).parent / "world")
+
+    def draw(self, frame: Json) -> Image:
+        return picture.draw(["".join(CHARACTERS[code] for code in row) for row in frame])

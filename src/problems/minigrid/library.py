@@ -8,12 +8,15 @@ from typing import Any
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from minigrid.core import constants
 from minigrid.core.actions import Actions
+from minigrid.core.grid import Grid
 from minigrid.core.world_object import Wall
 from minigrid.envs.babyai.core import roomgrid_level, verifier
 from minigrid.minigrid_env import MiniGridEnv
+from PIL import Image
 
 MissingDependency = gymnasium.error.DependencyNotInstalled
 OBJECTS: dict[str, int] = constants.OBJECT_TO_IDX
@@ -97,3 +100,12 @@ def versions() -> dict[str, str]:
     # NumPy's generators lay the levels out, and may give other numbers after a feature release.
     found = {"minigrid": version("minigrid"), "numpy": ".".join(version("numpy").split(".")[:2])}
     return found | ({"BABYAI_DONE_ACTIONS": "set"} if verifier.use_done_actions else {})
+
+
+def draw(image: list[list[list[int]]]) -> Image.Image:
+    """An observation's image. In a partial view the agent is not among the cells, and is left out."""
+    cells = np.array(image, np.uint8)
+    agents = [tuple(map(int, place)) for place in np.argwhere(cells[..., 0] == OBJECTS["agent"])]
+    place, direction = (agents[0], int(cells[agents[0]][2]) % 4) if agents else ((-1, -1), 0)
+    cells[cells[..., 0] == OBJECTS["agent"]] = (OBJECTS["empty"], 0, 0)
+    return Image.fromarray(Grid.decode(cells)[0].render(min(32, 512 // max(cells.shape[:2])), place, direction))

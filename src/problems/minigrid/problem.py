@@ -3,9 +3,25 @@
 from difflib import get_close_matches
 from functools import cached_property
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-from harness import Discrete, Extra, Files, Game, InputError, Problem, ProblemSettings, Settings, Source, unknown_name
+from PIL.Image import Image
+
+from harness import (
+    Discrete,
+    Extra,
+    Files,
+    Game,
+    InputError,
+    Json,
+    Problem,
+    ProblemSettings,
+    Settings,
+    Source,
+    python_files,
+    unknown_name,
+)
 from problems.minigrid import starts
 from problems.minigrid.starts import Start
 
@@ -112,6 +128,14 @@ class MiniGrid(Problem[MiniGridSettings]):
 
     def example_controller(self) -> Files:
         return {"solution.py": (files(__package__) / "example.py").read_text()}
+
+    def example_world_model(self) -> Files:
+        return python_files(Path(__file__).parent / "world") if "-DoorKey-" in self.task else {}
+
+    def draw(self, frame: Json) -> Image:
+        from problems.minigrid import library
+
+        return library.draw(frame["image"])
 
     def engine_versions(self) -> dict[str, str]:
         from problems.minigrid import library

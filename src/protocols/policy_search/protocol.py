@@ -3,7 +3,18 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import Command, Files, InputError, Json, PluginSettings, Protocol, Refusal, RunSettings
+from harness import (
+    Command,
+    Files,
+    InputError,
+    Json,
+    PluginSettings,
+    Protocol,
+    Refusal,
+    RunSettings,
+    python_files,
+    shell_writing,
+)
 from protocols.policy_search.feedback import feedback
 from protocols.policy_search.prompt import write_prompt
 
@@ -29,8 +40,7 @@ class PolicySearch(Protocol[PolicySearchSettings]):
             )
 
     def files(self) -> Files:
-        own = {str(path.relative_to(_WORKSPACE)): path.read_text() for path in sorted(_WORKSPACE.rglob("*.py"))}
-        return {**self.task.client_files(), **own}
+        return {**self.task.client_files(), **python_files(_WORKSPACE)}
 
     def prompt(self) -> str:
         return write_prompt(self.task, self.settings.stop_when_solved)
@@ -40,6 +50,11 @@ class PolicySearch(Protocol[PolicySearchSettings]):
         state = f"Submissions so far: {submissions}." if submissions else "You have not submitted yet."
         leave = ", or end the task with ExitTask" if self.task.settings.controller.exit_task_enabled else ""
         return f"{state} Improve solution.py and run `python framework/control.py SubmitSolution`{leave}."
+
+    def example_commands(self) -> list[str]:
+        writes = [shell_writing({name: source}) for name, source in self.task.example_controller().items()]
+        controls = [f"python framework/control.py {command}" for command in ("SubmitSolution", "ExitTask")]
+        return ["python code_library/interactive_script_example.py", *writes, *controls]
 
     def commands(self) -> Mapping[str, Command]:
         leave = {"ExitTask": self._exit_task} if self.task.settings.controller.exit_task_enabled else {}

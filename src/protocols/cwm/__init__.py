@@ -1,0 +1,5 @@
+"""`protocol=cwm`."""
+
+from protocols.cwm.protocol import Cwm
+
+__all__ = ["Cwm"]

@@ -1,0 +1,129 @@
+"""The viewer's panel on the world model: phases, validations, predicted beside observed, and plans."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from harness import Block, Facts, Link, Panel, PanelData, Pictures, Plot, Series, Table, Text
+from protocols.vanilla.panels import MOST_ROWS, experience_of, playback, playback_link, problem_of
+from protocols.vanilla.pictures import draw
+
+_LONGEST_TEXT = 20_000
+
+
+def _page(data: PanelData) -> Iterator[Block]:
+    kind, _, which = (data.choice or "").partition(":")
+    if kind == "play":
+        yield from playback(data)
+    elif kind == "diagnostic":
+        yield from _diagnostic(data, int(which))
+    elif kind == "model":
+        for name in ("state", "initial_state", "transition", "render"):
+            source = data.read(f"protocol/code/{which}/world_model/model_{name}.py").decode(errors="replace")
+            yield Text(f"model_{name}.py", source[:_LONGEST_TEXT], style="code")
+    else:
+        yield from _overview(data)
+
+
+def _overview(data: PanelData) -> Iterator[Block]:
+    replies = [(event["name"], event["reply"]) for event in data.events("command_result") if "reply" in event]
+    updates = [reply for name, reply in replies if name == "UpdateCodeWorldModel"]
+    final = data.scores().get("final", {}).get("protocol", {})
+    with experience_of(data) as experience:
+        facts = {"Phase": experience.fact("phase", "Modeling"), "Accepted versions": experience.fact("version", 0)}
+        diagnostics, episodes = experience.count("diagnostics"), [*experience.episodes()][-MOST_ROWS:]
+    for label, name in (
+        ("Unseen, random play", "prediction_accuracy"),
+        ("Unseen, own play", "prediction_accuracy_on_own_play"),
+    ):
+        facts |= {label: f"{final[name]:.1%} of steps predicted"} if final.get(name) is not None else {}
+    yield Facts("World model", facts | {"Validations": len(updates), "Counterexamples": diagnostics})
+    yield from _phases(replies)
+    rows = [
+        (
+            Link(f"Model {number}", choice=f"model:{reply['code']}"),
+            reply["status"],
+            reply["cwm_version"],
+            reply["checked"]["steps"],
+            ", ".join(reply.get("failures", {})) or reply.get("error_kind", ""),
+            reply.get("state_size", {}).get("ratio"),
+            next(map(_link, reply.get("counterexamples", [])), None),
+        )
+        for number, reply in enumerate(updates, 1)
+    ]
+    columns = ("Source", "Verdict", "Version in use", "Steps checked", "Failures", "State to observation", "Earliest")
+    yield Table("Validations", columns, rows[-MOST_ROWS:])
+    examples = [
+        one for _, reply in replies for one in reply.get("counterexamples") or [reply.get("counterexample")] if one
+    ]
+    listed = [
+        (_link(one), one["failure"], one["episode_id"], one["step"], json.dumps(one["action"])) for one in examples
+    ]
+    yield Table("Counterexamples", ("Compare", "Failure", "Episode", "Step", "Action"), listed[-MOST_ROWS:])
+    if diagnostics:
+        yield from _diagnostic(data, diagnostics)
+    fields = ("path", "n_actions", "goal_achieved", "utility", "n_states_searched", "search_stop_reason")
+    if plans := [[_cell(reply.get(name)) for name in fields] for name, reply in replies if name == "PlanInCWM"]:
+        yield Table(
+            "Plans", ("File", "Actions", "Goal achieved", "Utility", "States", "Stopped by"), plans[-MOST_ROWS:]
+        )
+    played = [(playback_link(f"Episode {one.id}", one.id, 0, one.n_steps), one.n_steps, one.solved) for one in episodes]
+    yield Table("Episodes", ("Playback", "Steps", "Solved"), played)
+
+
+def _phases(replies: list[tuple[str, dict[str, Any]]]) -> Iterator[Block]:
+    changes, actions, versions, spent = [], [0], [0], 0
+    for name, reply in replies:
+        spent += reply.get("real_actions", 0)
+        if change := reply.get("phase_change"):
+            changes.append((change["to"], name, reply.get("stop_reason") or reply["status"], spent))
+        actions.append(spent)
+        versions.append(reply.get("cwm_version") or versions[-1])
+    if changes:
+        yield Plot("Accepted versions", [Series("version", actions, versions, style="steps")], x_label="real actions")
+        yield Table("Phases", ("To", "By", "Because", "Real actions"), changes[-MOST_ROWS:])
+
+
+def _diagnostic(data: PanelData, number: int) -> Iterator[Block]:
+    problem = problem_of(data)
+    with experience_of(data) as experience:
+        found = experience.diagnostic(number)
+        before = found["from_observation_id"] and experience.observation(found["from_observation_id"])
+        sides = {"Predicted": found["predicted"], "Observed": experience.observation(found["observation_id"])}
+    pictures = [(f"Before action {json.dumps(found['action'])[:60]}", draw(problem, before))] if before else []
+    pictures += [(caption, draw(problem, observation)) for caption, observation in sides.items()]
+    yield Pictures(f"Counterexample {number}: episode {found['episode_id']}, step {found['step']}", pictures)
+    rows = [row for items in found.get("differences", {}).values() for item in items for row in _rows(item)]
+    yield (
+        Table("Differences", ("Where", "Predicted", "Observed"), rows)
+        if rows
+        else Text("Why", found.get("message", ""))
+    )
+    states = "\n".join(f"{when:7}{json.dumps(found[f'state_{when}'])}" for when in ("before", "after"))
+    yield Text("States", states[:_LONGEST_TEXT], style="code")
+
+
+def _rows(item: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    if "predicted" in item:
+        yield item["where"], json.dumps(item["predicted"]), json.dumps(item["observed"])
+    for region in item.get("regions", []):
+        for change in region["changes"]:
+            where = f"{item['where']}{region['slice']}: {change['cells']} of its cells"
+            yield where, json.dumps(change["predicted"]), json.dumps(change["observed"])
+
+
+def _cell(value: Any) -> Any:
+    return json.dumps(value)[:80] if isinstance(value, list | dict) else value
+
+
+def _link(example: Mapping[str, Any], text: str = "") -> Link:
+    number = int(example["diagnostic_id"])
+    return Link(text or f"Counterexample {number}", choice=f"diagnostic:{number}")
+
+
+def _button(name: str, reply: Mapping[str, Any]) -> Link | None:
+    examples = reply.get("counterexamples") or [reply.get("counterexample")]
+    return _link(examples[0], "Predicted beside observed") if examples[0] else None
+
+
+WORLD_MODEL = Panel("CWM", page=_page, command=_button)

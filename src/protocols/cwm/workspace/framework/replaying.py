@@ -1,0 +1,102 @@
+"""Plays recorded actions through the model. It is never told what really followed: the framework compares."""
+
+import copy
+import pickle
+from contextlib import suppress
+from typing import Any
+
+from framework import states
+from framework.observations import digest, encode, rounded
+from framework.patience import Patience, TookTooLong, describe
+from framework.world import World
+
+_REPEAT_EVERY = 10
+
+
+class NotRepeatable(Exception):
+    pass
+
+
+def _snapshot(value: Any) -> bytes | str:
+    """Quick, and equal only for equal values. It never leaves this process."""
+    with suppress(pickle.PicklingError, AttributeError, TypeError):
+        return pickle.dumps(value, 5)
+    return str(states.text(value))
+
+
+def _are_equal(snapshot: bytes | str, value: Any) -> bool:
+    if snapshot == _snapshot(value):
+        return True
+    return bool(states.text(value) == (snapshot if isinstance(snapshot, str) else states.text(pickle.loads(snapshot))))
+
+
+class Replayer:
+    def __init__(self, world: World, patience: Patience) -> None:
+        self._world, self._patience, self._sizer = world, patience, states.Sizer()
+        self._state: Any = None
+        self._step = 0
+
+    def replay(self, piece: dict[str, Any], *, repeats: bool) -> dict[str, Any]:
+        """An episode from its `first` observation, or without one the rest of the last."""
+        digests: list[bytes] = []
+        sizes: list[int] = []
+        ending: dict[str, Any] = {}
+        patience, step, draw, size = self._patience, self._world.step, self._world.draw, self._sizer.size
+        state, number = self._state, self._step
+        try:
+            if piece["first"] is not None:
+                state, number = self._twice("get_initial_state", self._world.initial, piece["first"]), 0
+                digests.append(digest(self._rendered_twice(state)))
+                sizes.append(size(state))
+            for action in piece["actions"]:
+                patience.calls += 1
+                if repeats and not number % _REPEAT_EVERY:
+                    state = self._twice("step", step, state, action)
+                    digests.append(digest(self._rendered_twice(state)))
+                else:
+                    state = step(state, action)
+                    digests.append(digest(encode(rounded(draw(state)))))
+                sizes.append(size(state))
+                number += 1
+        except NotRepeatable as error:
+            ending = {"not_repeatable": str(error)}
+        except (Exception, SystemExit, TookTooLong) as error:
+            ending = {"error": describe(error)}
+        self._state, self._step = state, number
+        return {"digests": b"".join(digests[: len(sizes)]).hex(), "sizes": sizes, **ending}
+
+    def _twice(self, name: str, callback: Any, given: Any, *more: Any) -> Any:
+        self._patience.calls += 1
+        before = _snapshot(given)
+        first = _snapshot(callback(given, *more))
+        if not _are_equal(before, given):
+            raise NotRepeatable(f"{name} changes its input. Make a new value instead.")
+        self._patience.calls += 1
+        if not _are_equal(first, result := callback(given, *more)):
+            raise NotRepeatable(f"{name} gives two different States for the same input.")
+        return result
+
+    def _rendered_twice(self, state: Any) -> bytes:
+        self._patience.calls += 1
+        before = _snapshot(state)
+        encoded: bytes = encode(self._world.render(state))
+        if not _are_equal(before, state):
+            raise NotRepeatable("render changes the State.")
+        self._patience.calls += 1
+        if encoded != encode(self._world.render(state)):
+            raise NotRepeatable("render gives two different observations for the same State.")
+        return encoded
+
+    def inspect(self, first: dict[str, Any], actions: list[Any]) -> dict[str, Any]:
+        """What the model has before and after the last action."""
+        before, state = None, self._world.initial(copy.deepcopy(first))
+        for number, action in enumerate(actions, 1):
+            self._patience.calls += 1
+            before = shown(state) if number == len(actions) else None
+            state = self._world.step(state, action)
+        return {"predicted": self._world.render(state), "state_before": before, "state_after": shown(state)}
+
+
+def shown(state: Any) -> Any:
+    text = states.text(state)
+    return states.plain(state) if len(text) <= 100_000 else f"{text[:100_000]} [cut off]"

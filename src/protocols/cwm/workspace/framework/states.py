@@ -1,0 +1,110 @@
+"""A State as plain data, and its size: the bytes of that as compact JSON with sorted keys."""
+
+import dataclasses
+import enum
+import json
+from typing import Any
+
+_dumps = json.JSONEncoder(separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode
+_MOST_REMEMBERED = 10_000
+
+
+def plain(value: Any) -> Any:
+    kind = type(value)
+    if value is None or kind in (bool, int, float, str):
+        return value
+    if isinstance(value, enum.Enum):
+        return {"@class": _name(kind), "fields": {"value": plain(value.value)}}
+    if isinstance(value, list | tuple):
+        items = [*map(plain, value)]
+        return items if isinstance(value, list) else {"@tuple": items}
+    if isinstance(value, set | frozenset):
+        return {"@set": sorted(map(plain, value), key=_dumps)}
+    if isinstance(value, dict):
+        if not all(type(key) is str for key in value):
+            return {"@dict": sorted(([plain(key), plain(item)] for key, item in value.items()), key=_dumps)}
+        if reserved := [key for key in value if key.startswith("@")]:
+            raise TypeError(f"the key {reserved[0]!r} is reserved: no key of a State may begin with @")
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, bytes | bytearray):
+        return {"@bytes": value.hex()}
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    return {"@class": _name(kind), "fields": {name: plain(item) for name, item in _fields(value).items()}}
+
+
+def text(value: Any) -> str:
+    return _dumps(plain(value))
+
+
+def _name(kind: type) -> str:
+    return f"{kind.__module__.removeprefix('world_model.')}:{kind.__qualname__}"
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    slots = [name for kind in type(value).__mro__ for name in _slots(kind) if hasattr(value, name)]
+    is_record = dataclasses.is_dataclass(value) or slots or hasattr(value, "__dict__")
+    if callable(value) or not is_record:
+        raise TypeError(f"a State cannot hold a {type(value).__name__}: use numbers, text, collections and dataclasses")
+    return {name: getattr(value, name) for name in slots} | getattr(value, "__dict__", {})
+
+
+def _slots(kind: type) -> list[str]:
+    slots = kind.__dict__.get("__slots__", ())
+    return [name for name in ([slots] if isinstance(slots, str) else slots) if not name.startswith("__")]
+
+
+class Sizer:
+    """Gives the length of `text`, without going through the parts that one State has taken over from the last."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Any, int]] = {}
+        self._frames: dict[Any, int] = {}
+
+    def size(self, value: Any) -> int:
+        fields = value if type(value) is dict else getattr(value, "__dict__", None)
+        if not fields or (frame := self._frame(value, fields)) is None:
+            return self._part(value)
+        known = self._known
+        for item in fields.values():
+            found = known.get(id(item))
+            frame += found[1] if found else self._part(item)
+        return frame
+
+    def _frame(self, value: Any, fields: dict[str, Any]) -> int | None:
+        """The size of a record, less that of its values."""
+        shape = (type(value), *fields)
+        if shape not in self._frames:
+            if len(self._frames) > _MOST_REMEMBERED:
+                self._frames.clear()
+            whole = plain(value)
+            own = whole if type(value) is dict else whole.get("fields") if isinstance(whole, dict) else None
+            if own is None or own.keys() != fields.keys():
+                return None
+            self._frames[shape] = _size(whole) - sum(map(_size, own.values()))
+        return self._frames[shape]
+
+    def _part(self, value: Any) -> int:
+        kind = type(value)
+        if kind is int:
+            size = len(str(value))
+        elif kind is tuple or kind is frozenset:
+            known, size = self._known, (12 if kind is tuple else 10) + max(1, len(value))
+            for item in value:
+                found = known.get(id(item))
+                size += found[1] if found else self._part(item)
+            if not all(id(item) in known for item in value):  # Something in it can change.
+                return size
+        else:
+            size = _size(plain(value))
+            if value is not None and kind not in (str, float, bool, bytes):
+                return size
+        if len(self._known) > _MOST_REMEMBERED:
+            self._known.clear()
+        self._known[id(value)] = value, size  # Holding on to it keeps its id from being used again.
+        return size
+
+
+def _size(data: Any) -> int:
+    encoded = _dumps(data)
+    return len(encoded) if encoded.isascii() else len(encoded.encode(errors="replace"))

@@ -1,0 +1,8 @@
+from typing import Any
+
+from world_model.model_state import State
+
+
+def step(state: State, action: Any) -> State:
+    """The State after an action. Leave `state` as it is."""
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`protocol=vanilla`."""
+
+from protocols.vanilla.protocol import Vanilla
+
+__all__ = ["Vanilla"]
