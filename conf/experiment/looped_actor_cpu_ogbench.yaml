@@ -17,6 +17,7 @@ agent:
     updates: 10000
     batch_size: 128
     learning_rate: 0.001
+    target_rate: 0.02
     hidden: [128, 128]
     standardise: true
 controller:

@@ -101,6 +101,7 @@ class Gciql(JaxLearner):
     def facts(self) -> dict[str, Json]:
         return super().facts() | {
             "algorithm": "gciql",
+            "arm": self.job.settings.arm,
             "tokenizer": "paired" if self.objective.actor.paired else "scalar",
             "parameters": sum(leaf.size for leaf in jax.tree.leaves(self.state["params"]["actor"])),
             "transitions": len(self._replay.rows),
