@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from email.utils import formatdate
 
 import httpx
@@ -193,6 +193,122 @@ def test_time_that_runs_out_before_any_answer_is_no_score(bench):
 
     assert "had not answered" in b.budget.failure
     assert b.budget.clock.waited > 0
+
+
+def after(seconds, step):
+    return lambda call: time.sleep(seconds) or step(call)
+
+
+def answering(call):
+    call.send_events(call.write(call.reply(Say()))[1])
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("harness.gateway.silence._USUAL_SECONDS", 0.1)
+
+
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize("hang", [silent(9), after(3, failing(504))], ids=["for ever", "until an error"])
+def test_a_provider_that_hangs_past_the_time_limit_does_not_use_it_up(bench, hang):
+    b = bench("chat", [Say(), hang], limits={"max_seconds_per_task": 2.5}, stall=3.5)
+
+    assert [b.ask().status_code for _ in range(2)] == [200, 200]
+    assert b.budget.stop_reason() is None
+    assert b.budget.clock.waited >= 3
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_model_that_thinks_in_silence_is_charged_for_it(bench):
+    b = bench("chat", [after(1, answering)])
+    b.ask()
+
+    assert b.budget.clock.seconds >= 1
+    assert b.budget.clock.waited == pytest.approx(0, abs=0.2)
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_request_that_is_kept_alive_for_ever_does_not_outlast_the_time_limit(bench):
+    def pings(call):
+        call.send_events(time.sleep(0.1) or {"type": "ping"} for _ in range(200))
+
+    b = bench("messages", [pings], limits={"max_seconds_per_task": 1.5}, stall=1.5)
+
+    assert b.ask().status_code == 400
+    assert len(b.model.calls) == 1
+
+
+def test_asking_again_does_not_begin_a_wait_anew(bench):
+    b = bench("chat", [failing(429, retry_after="2")])
+    for _ in range(20):
+        with suppress(httpx.TimeoutException):
+            assert b.client.post(b.route, json={"model": "m"}, timeout=0.7).status_code == 200
+            break
+    else:
+        pytest.fail("no request got through")
+
+
+def test_a_server_that_counts_no_tokens_is_no_outage(bench):
+    b = bench("messages", [Say(), failing(404), lambda call: call.send_json({"input_tokens": 9})], outage=0.1)
+    b.ask()
+    counts = [b.client.post(f"{b.route}/count_tokens", json={"model": "m"}) for _ in range(2)]
+
+    assert [response.status_code for response in counts] == [400, 200]
+    assert (b.budget.stop_reason(), b.budget.tokens) == (None, 160)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda call: call.send_json({"code": 500, "msg": "busy", "success": False}),
+        lambda call: call.send_json({"choices": []}),
+        lambda call: call.send_events([]),
+        lambda call: call.send_events([{"object": "error", "message": "The engine is dead."}]),
+        lambda call: call.send_events([{"choices": [{"delta": {}, "finish_reason": "abort"}]}]),
+    ],
+)
+def test_a_failure_behind_status_200_is_not_taken_for_a_reply(bench, step):
+    b = bench("chat", [Say(), step, Say("whole")])
+
+    assert "whole" in [b.ask().text for _ in range(2)][1]
+    assert len(b.recorded("retry")) == 1
+
+
+def test_a_whole_reply_whose_connection_stays_open_is_not_bought_twice(bench):
+    def lingers(call):
+        call.send_events(call.write(call.reply(Say()))[1], whole=False)
+        time.sleep(3)
+
+    b = bench("chat", [lingers], stall=1)
+
+    assert "Done." in b.ask().text
+    assert b.recorded("retry") == []
+
+
+def test_a_picture_is_not_estimated_by_its_size(bench):
+    b = bench("chat", [lambda call: call.send_events(call.write(call.reply(Say()))[1][:-1])])
+    b.ask(messages=[{"content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 10**6}}]}])
+
+    assert 0 < b.budget.estimated_tokens < 1000
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "is_too_long"),
+    [
+        (429, "Too many tokens, please wait before trying again.", False),
+        (429, "Tokens per minute limit exceeded - too many tokens processed.", False),
+        (429, "Request too large for m on tokens per min. Code: rate_limit_exceeded", True),
+        (400, "input length and `max_tokens` exceed context limit: 190000 + 20000 > 200000", True),
+        (400, "The input token count (9) exceeds the maximum number of tokens allowed (8).", True),
+        (400, "This model's maximum prompt length is 8 but the request contains 9 tokens.", True),
+        (400, "Input is too long for requested model.", True),
+        (413, "<h1>413 Request Entity Too Large</h1>", True),
+    ],
+)
+def test_a_rate_limit_is_told_from_a_full_context(status, message, is_too_long):
+    assert failures.is_too_long(message) == is_too_long
+    for failure in (failures.of_status(status, {}, message), failures.of_event({"message": message})):
+        assert failure.kind == ("request" if is_too_long else "outage")
 
 
 def test_an_agent_that_hangs_up_is_still_metered(bench):

@@ -132,12 +132,12 @@ def _live_call(agent: type[ModelAgent[Any]], settings: Any) -> tuple[bool | None
         response = httpx.post(
             url, json=request, headers=headers, timeout=120, trust_env=not is_loopback(httpx.URL(url).host)
         )
+        said = response.text.replace(provider.key, "[key]") if provider.key else response.text
         if not response.is_success:
-            said = response.text.replace(provider.key, "[key]") if provider.key else response.text
             failure = failures.of_status(response.status_code, response.headers, said)
             return False, failure.message + f" {provider.key_advice}" * (failure.kind == "key")
-        reply = dialect()
-        reply.take_whole(dict(response.json()))
+        if not (reply := dialect()).take_whole(dict(response.json())):
+            return False, f"{provider.base_url} gave what is no model's reply: {failures.message_in(said)}"
     except (httpx.HTTPError, ValueError, TypeError) as error:
         return False, f"{provider.base_url} gave no reply ({error})."
     return True, f"{provider.model} answered" + (f", for {reply.usage.tokens} tokens." if reply.usage else ".")

@@ -8,6 +8,9 @@ from harness.gateway.provider import ApiName, Usage
 
 Document = dict[str, Any]
 
+_COUNT = "/messages/count_tokens"
+_BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource")
+
 
 def _count(document: Any, *path: str) -> int:
     for name in path:
@@ -23,12 +26,16 @@ class Dialect(ABC):
     key_variable: ClassVar[str]
     routes: ClassVar[tuple[str, ...]]
     """Below /v1. The first is the one that asks for a reply."""
+    reply_field: ClassVar[str]
+    """The list without which a document is no reply."""
     ends_with_done: ClassVar[bool] = False
     """Whether `data: [DONE]` says that a stream is whole."""
     small_headers: ClassVar[dict[str, str]] = {}
     """What a request needs that no program wrote."""
 
-    def __init__(self) -> None:
+    def __init__(self, route: str = "") -> None:
+        self.is_a_count = route == _COUNT
+        """Whether only a number of tokens was asked for, which is free."""
         self.usage: Usage | None = None
         self.has_begun = False
         """Whether the model has said anything. Until then, a failure can be hidden from the agent."""
@@ -55,12 +62,17 @@ class Dialect(ABC):
     @abstractmethod
     def take_event(self, event: Document) -> None: ...
 
-    def take_whole(self, reply: Document) -> None:
+    def take_whole(self, reply: Document) -> bool:
+        """Return whether it is a reply: some servers tell of a failure with status 200."""
         self._take_usage(reply.get("usage"))
-        self.is_complete = True
+        self.is_complete = self.is_a_count or isinstance(reply.get(self.reply_field), list)
+        return self.is_complete
 
     def error_in(self, event: Document) -> Any:
-        return event if event.get("type") == "error" else event.get("error")
+        return event if "error" in (event.get("type"), event.get("object")) else event.get("error")
+
+    def take_usage_of_failure(self, event: Document) -> None:
+        self._take_usage(event.get("usage") or (event.get("response") or {}).get("usage"))
 
     def _take_usage(self, usage: Any) -> None:
         if isinstance(usage, dict) and (found := self.read_usage(usage)).tokens:
@@ -72,7 +84,7 @@ class Dialect(ABC):
 
 class Messages(Dialect):
     default_url, url_variable, key_variable = "https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"
-    routes = ("/messages", "/messages/count_tokens")
+    routes, reply_field = ("/messages", _COUNT), "content"
     small_headers: ClassVar[dict[str, str]] = {"anthropic-version": "2023-06-01"}
 
     @classmethod
@@ -131,7 +143,7 @@ class _OpenAi(Dialect, ABC):
 
 
 class Responses(_OpenAi):
-    routes = ("/responses", "/responses/compact")
+    routes, reply_field = ("/responses", "/responses/compact"), "output"
     _input_name, _output_name = "input_tokens", "output_tokens"
 
     @classmethod
@@ -141,7 +153,7 @@ class Responses(_OpenAi):
     def take_event(self, event: Document) -> None:
         kind = event.get("type")
         self._take_usage((event.get("response") or {}).get("usage"))
-        self.has_begun |= kind not in ("response.created", "response.in_progress", "response.failed", "keepalive")
+        self.has_begun |= kind not in ("response.created", "response.queued", "response.in_progress", "keepalive")
         self.is_complete |= kind in ("response.completed", "response.incomplete")
 
     def error_in(self, event: Document) -> Any:
@@ -151,7 +163,7 @@ class Responses(_OpenAi):
 
 
 class Chat(_OpenAi):
-    routes, ends_with_done = ("/chat/completions",), True
+    routes, reply_field, ends_with_done = ("/chat/completions",), "choices", True
     _input_name, _output_name = "prompt_tokens", "completion_tokens"
 
     @classmethod
@@ -163,6 +175,16 @@ class Chat(_OpenAi):
         for choice in event.get("choices") or []:
             self.is_complete |= bool(choice.get("finish_reason"))
             self.has_begun |= any(value for name, value in (choice.get("delta") or {}).items() if name != "role")
+
+    def take_whole(self, reply: Document) -> bool:
+        return super().take_whole(reply) and bool(reply["choices"])
+
+    def error_in(self, event: Document) -> Any:
+        choices = event.get("choices")
+        for choice in choices if isinstance(choices, list) and not event.get("error") else []:
+            if isinstance(choice, dict) and (reason := choice.get("finish_reason")) in _BROKEN_OFF:
+                return choice.get("error") or {"message": f"the server broke the reply off ({reason})"}
+        return super().error_in(event)
 
 
 DIALECTS: dict[ApiName, type[Dialect]] = {"messages": Messages, "responses": Responses, "chat": Chat}

@@ -16,6 +16,7 @@ from harness.gateway.provider import Usage
 
 _END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
 _CHARACTERS_A_TOKEN = 4
+_ENCODED = re.compile(rb";base64,[\w+/=]+")  # A picture takes far fewer tokens than its size suggests.
 _PASSED_BACK = ("content-type", "request-id", "x-request-id", "x-codex-turn-state")
 _TEXT_FIELDS = ("delta", "text", "thinking", "partial_json", "content", "reasoning", "reasoning_content", "arguments")
 
@@ -24,15 +25,16 @@ Write = Callable[[bytes], Awaitable[None]]
 
 
 class Exchange:
-    def __init__(self, reply: Dialect, key: str | None, begin: Begin, write: Write) -> None:
-        self._reply, self._key, self._begin, self._write = reply, key, begin, write
+    def __init__(self, reply: Dialect, key: str | None, begin: Begin, write: Write, heard: Callable[[], None]) -> None:
+        """`heard` is called whenever the agent is given more of the reply."""
+        self._reply, self._key, self._begin, self._write, self._heard = reply, key, begin, write, heard
         self._request_size = self._said = 0
         self._is_paid_for = False
         self.is_shown = False
         """Whether the agent has got any of the reply. If not, the request can be sent again unnoticed."""
 
     async def carry_out(self, client: httpx.AsyncClient, request: httpx.Request) -> Failure | None:
-        self._request_size = len(request.content)
+        self._request_size = len(_ENCODED.sub(b"", request.content))
         try:
             response = await client.send(request, stream=True)
             try:
@@ -43,11 +45,11 @@ class Exchange:
                 await response.aclose()
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             return Failure("unreachable", self._masked(str(error)) or "no answer")
-        except httpx.TimeoutException:
-            return Failure("outage", "the provider fell silent (agent.stall_seconds)")
         except httpx.HTTPError as error:
             if self._reply.is_complete and self.is_shown:
                 return None
+            if isinstance(error, httpx.TimeoutException):
+                return Failure("outage", "the provider fell silent (agent.stall_seconds)")
             return Failure("outage", f"the reply was cut off: {self._masked(str(error)) or type(error).__name__}")
 
     def usage(self) -> tuple[Usage | None, Usage | None]:
@@ -65,13 +67,14 @@ class Exchange:
         text, failure = self._masked(response.text), None
         if not response.is_success:
             failure = failures.of_status(response.status_code, response.headers, text)
-        elif (document := _parsed(text)) is None:
-            failure = Failure("address", f"the reply is not a model's: {' '.join(text.split())[:100]!r}")
-        elif error := self._reply.error_in(document):
+        elif error := self._reply.error_in(document := _parsed(text) or {}):
             failure = failures.of_event(error)
+        elif self._reply.take_whole(document):
+            self._is_paid_for, self._said = not self._reply.is_a_count, _length_of_text(document)
         else:
-            self._reply.take_whole(document)
-            self._is_paid_for, self._said = "input_tokens" not in document, len(text)  # A count is free.
+            failure = Failure("address", f"the reply is not a model's: {' '.join(text.split())[:100]!r}")
+        if failure and self._reply.is_a_count:
+            failure = replace(failure, kind="request")  # Many servers count no tokens, and the program does without.
         if failure is None or failure.kind == "request":
             # A program would try any other status again.
             await self._show(response, 200 if failure is None else 413 if failure.status == 413 else 400)
@@ -96,18 +99,19 @@ class Exchange:
     def _take(self, raw: bytes) -> Failure | None:
         data = b"\n".join(line[5:].strip() for line in raw.splitlines() if line.startswith(b"data:"))
         if data == b"[DONE]":
-            self._reply.is_complete |= self._reply.ends_with_done
+            self._reply.is_complete |= self._reply.ends_with_done and self._reply.has_begun
         elif event := _parsed(self._masked(data.decode(errors="replace"))):
             with suppress(AttributeError, TypeError):  # An event of an odd shape is the program's to judge.
-                if not (error := self._reply.error_in(event)) or "response" in event:
-                    self._reply.take_event(event)
-                if error:
+                if error := self._reply.error_in(event):
+                    self._reply.take_usage_of_failure(event)
                     return failures.of_event(error)
+                self._reply.take_event(event)
                 self._said += _length_of_text(event)
                 self._is_paid_for |= self._reply.has_begun
         return None
 
     async def _show(self, response: httpx.Response, status: int) -> None:
+        self._heard()
         if not self.is_shown:
             self.is_shown = True
             await self._begin(

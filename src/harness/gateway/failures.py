@@ -17,9 +17,13 @@ _QUOTA = re.compile(
 )
 _BAD_KEY = re.compile(r"authentication_error|invalid_api_key|API_KEY_INVALID|API key not valid")
 _TOO_LONG = re.compile(
-    r"context[ _](length|window|size)|maximum context|prompt is too long|too many tokens|request too large",
+    r"context[ _](length|window|size|limit)|maximum (context|prompt length|model length|number of tokens)"
+    r"|(prompt|input) is too long|too many (input )?tokens|model token limit|request.{0,8}too.large",
     re.IGNORECASE,
 )
+# A limit on tokens a minute is told in much the same words. Waiting mends it, unless one request alone is over it.
+_RATE_LIMIT = re.compile(r"rate.?limit|per minute|throttl|please wait|too.many.requests", re.IGNORECASE)
+_OVER_THE_RATE_ALONE = "Request too large"
 _BAD_REQUEST = re.compile(r"invalid_(request|prompt)|BadRequest")
 _LONGEST_MESSAGE = 500
 
@@ -36,7 +40,7 @@ class Failure:
 
 
 def is_too_long(text: str) -> bool:
-    return bool(_TOO_LONG.search(text))
+    return _OVER_THE_RATE_ALONE in text or bool(_TOO_LONG.search(text) and not _RATE_LIMIT.search(text))
 
 
 def of_status(status: int, headers: Mapping[str, str], body: str) -> Failure:
@@ -47,7 +51,9 @@ def of_status(status: int, headers: Mapping[str, str], body: str) -> Failure:
         kind = "key"
     elif status in (404, 405) or status < 400:
         kind = "address"
-    elif status in (408, 409, 425, 429) or status >= 500:
+    elif status == 429:
+        kind = "request" if _OVER_THE_RATE_ALONE in body else "outage"
+    elif status in (408, 409, 425) or status >= 500:
         kind = "request" if is_too_long(body) else "outage"
     else:
         kind = "key" if status == 403 else "request"
@@ -58,7 +64,7 @@ def of_event(error: Any) -> Failure:
     """An error in the middle of a stream, whose status was 200."""
     text = json.dumps(error)
     kind: Kind = "request" if is_too_long(text) or _BAD_REQUEST.search(text) else "outage"
-    return Failure("quota" if _QUOTA.search(text) else kind, message_in(text))
+    return Failure("quota" if _QUOTA.search(text) else "key" if _BAD_KEY.search(text) else kind, message_in(text))
 
 
 def message_in(body: str) -> str:

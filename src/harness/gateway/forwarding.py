@@ -16,6 +16,7 @@ from harness.gateway.dialects import DIALECTS
 from harness.gateway.exchange import Begin, Exchange, Write
 from harness.gateway.failures import Failure
 from harness.gateway.provider import Provider, Usage
+from harness.gateway.silence import Silence
 from harness.running.budget import Budget
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0
@@ -28,11 +29,6 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-def shown_url(url: str) -> str:
-    """Without a password or a query, either of which may be a secret."""
-    return str(httpx.URL(url).copy_with(userinfo=b"", query=None))
-
-
 def record_usage(budget: Budget, record: Callable[..., None], usage: Usage, cost: float | None, **fields: Any) -> None:
     budget.spend_tokens(usage.tokens, cost, estimated=fields["estimated"])
     record("usage", **asdict(usage), tokens=usage.tokens, cost_usd=cost, **fields)
@@ -43,10 +39,9 @@ class Forwarder:
 
     def __init__(self, provider: Provider, budget: Budget, record: Callable[..., None]) -> None:
         self._provider, self._budget, self._record = provider, budget, record
-        self._dialect, self._address = DIALECTS[provider.api], shown_url(provider.base_url)
-        self._failures, self._outage_seconds, self._wait = 0, 0.0, 0.0
-        self._has_succeeded = False
-        self._last_failure = "the model had not answered yet"
+        self._dialect, self._address = DIALECTS[provider.api], provider.base_url
+        self._failures, self._outage_seconds, self._not_before = 0, 0.0, 0.0
+        self._has_succeeded, self._last_failure = False, ""
 
     async def forward(self, route: str, headers: Mapping[str, str], body: Any, begin: Begin, write: Write) -> bool:
         """Return whether the agent got a whole reply."""
@@ -58,39 +53,54 @@ class Forwarder:
         proxied = not is_loopback(httpx.URL(url).host)
         async with httpx.AsyncClient(timeout=timeout, trust_env=proxied, verify=url.startswith("https:")) as client:
             while self._budget.stop_reason() is None:
-                exchange = Exchange(self._dialect(), provider.key, begin, write)
+                await self._wait()
+                silence = Silence(self._budget.clock, provider.stall_seconds)
+                exchange = Exchange(self._dialect(route), provider.key, begin, write, silence.restart)
                 request = client.build_request("POST", url, headers=headers, content=content)
-                failure = await self._try(exchange, client, request, body["model"])
+                failure = await self._try(exchange, client, request, body["model"], silence)
                 if failure is None or exchange.is_shown:
                     return failure is None or failure.kind == "request"
         return False
 
+    async def _wait(self) -> None:
+        """A program that loses patience and asks again does not begin the wait anew."""
+        if (seconds := self._not_before - time.monotonic()) > 0:
+            try:
+                with self._budget.clock.paused():
+                    await asyncio.sleep(seconds)
+            except asyncio.CancelledError:
+                self._fail_if_out_of_time()
+                raise
+
     async def _try(
-        self, exchange: Exchange, client: httpx.AsyncClient, request: httpx.Request, model: str
+        self, exchange: Exchange, client: httpx.AsyncClient, request: httpx.Request, model: str, silence: Silence
     ) -> Failure | None:
-        clock, began = self._budget.clock, None
+        clock = self._budget.clock
+        began, charged_before, is_lost = time.monotonic(), clock.seconds, False
         try:
-            if self._wait:
-                with clock.paused():
-                    await asyncio.sleep(self._wait)
-                self._wait = 0
-            began = time.monotonic()
             failure = await exchange.carry_out(client, request)
+            is_lost = failure is not None and failure.kind != "request"
         except asyncio.CancelledError:
-            if self._budget.stop_reason() == "walltime_limit" and (self._failures or not self._has_succeeded):
-                clock.refund(time.monotonic() - began if began else 0)
-                self._budget.fail("agent_api", f"the agent's time ran out during an outage: {self._last_failure}")
+            if self._failures or not self._has_succeeded or silence.is_long:
+                is_lost = self._fail_if_out_of_time()
             raise
         finally:
-            self._meter(exchange, model, time.monotonic() - began if began else 0)
+            clock.refund((clock.seconds - charged_before) * is_lost)
+            silence.end(is_charged=not is_lost)
+            self._meter(exchange, model, time.monotonic() - began)
         if failure is None:
             self._failures, self._outage_seconds, self._has_succeeded = 0, 0.0, True
-        elif failure.kind == "request":
-            self._record("notice", text=f"The provider turned a request down: {failure.message}")
+        elif is_lost:
+            self._judge(failure, time.monotonic() - began)
         else:
-            clock.refund(lost := time.monotonic() - began)
-            self._judge(failure, lost)
+            self._record("notice", text=f"The provider turned a request down: {failure.message}")
         return failure
+
+    def _fail_if_out_of_time(self) -> bool:
+        if is_out := self._budget.stop_reason() == "walltime_limit":
+            cause = self._last_failure if self._failures else "the model had not answered yet"
+            self._budget.fail("agent_api", f"the agent's time ran out during an outage: {cause}")
+        return is_out
 
     def _meter(self, exchange: Exchange, model: str, seconds: float) -> None:
         for usage, estimated in zip(exchange.usage(), (False, True), strict=True):
@@ -119,5 +129,5 @@ class Forwarder:
             reason = "usage_limit" if failure.status == 429 else "agent_api"
             fail(reason, f"{self._address} is failing {lasted} ({said}). Resume when it is back.")
         else:
-            self._wait = wait
+            self._not_before = time.monotonic() + wait
             self._record("retry", status=failure.status, reason=said, wait_seconds=round(wait, 3))

@@ -46,7 +46,7 @@ def messages(reply: Reply) -> tuple[Document, list[Document]]:
     ]
     for index, block in enumerate(blocks):
         if (kind := block["type"]) == "tool_use":
-            start = block | {"input": {}}
+            start: Document = block | {"input": {}}
             deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
         else:
             start, deltas = {"type": kind, kind: ""}, [{"type": f"{kind}_delta", kind: block[kind]}]
