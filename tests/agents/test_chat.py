@@ -95,6 +95,45 @@ def test_a_server_without_tools_gets_bash_blocks(lab):
     assert [message["role"] for message in model.calls[-1].body["messages"]] == ["system", "user", "assistant", "user"]
 
 
+def test_reasoning_goes_back_to_the_server_until_it_refuses_it(lab):
+    refusal = failing(400, "property 'reasoning_content' is unsupported", "invalid_request_error")
+    _, model = run(lab, "chat", [do("true"), refusal, do("true"), do(EXIT)])
+
+    assert model.calls[1].body["messages"][2]["reasoning_content"] == "This is step 0 of a script."
+    assert "reasoning_content" not in model.last_request()
+
+
+def test_signed_reasoning_is_put_together_in_blocks():
+    parts = [{"text": "a"}, {"text": "b"}, {"text": "", "signature": "s"}, {"type": "sealed", "data": "x"}]
+    reply = Reply()
+    for part in parts:
+        reply.take({"choices": [{"delta": {"reasoning_details": [{"type": "text", "index": 0} | part]}}]})
+
+    assert reply.thoughts["reasoning_details"] == [
+        {"type": "text", "index": 0, "text": "ab", "signature": "s"},
+        {"type": "sealed", "index": 0, "data": "x"},
+    ]
+
+
+def test_the_longest_reply_is_named_as_the_server_wants(lab):
+    refusal = failing(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
+    _, model = run(lab, "chat", [refusal, do(EXIT)], "agent.max_reply_tokens=99")
+
+    assert [{name: n for name, n in call.body.items() if "max" in name} for call in model.calls] == [
+        {"max_tokens": 99},
+        {"max_completion_tokens": 99},
+    ]
+
+
+def test_a_users_message_never_follows_a_tools(tmp_path):
+    conversation = Conversation(tmp_path / "conversation.json")
+    conversation.add({"role": "assistant", "content": "", "tool_calls": [{"id": "open"}]})
+    resumed = Conversation(tmp_path / "conversation.json")
+    resumed.add({"role": "user", "content": "Go on."})
+
+    assert [message["role"] for message in resumed.messages] == ["assistant", "tool", "assistant", "user"]
+
+
 def test_a_command_that_hangs_is_ended_and_the_model_is_told_what_is_left(lab):
     _, model = run(
         lab,
@@ -119,6 +158,7 @@ def test_a_command_that_hangs_is_ended_and_the_model_is_told_what_is_left(lab):
         (["agent.model=m", "agent.base_url=localhost:8000"], "http://localhost:8000/v1"),
         (["agent.model=m", "agent.base_url=http://127.0.0.1:1", "agent.api_key_variable=MINE"], "Set MINE"),
         (["agent.model=m", "agent.base_url=http://127.0.0.1:1", "limits.max_cost_usd=1"], "agent.price.input"),
+        (["agent.model=m", "+agent.request.enable_search=true"], "enable_search"),
         (["agent.model=m", "agent.price.input=1"], "both input and output"),
     ],
 )
@@ -129,7 +169,11 @@ def test_a_run_that_cannot_work_is_refused_before_anything_is_written(lab, overr
 
 
 @pytest.mark.parametrize(
-    "override", ["agent.api_key_variable=sk-secret-123", "agent.base_url='http://me:sk-secret-123@127.0.0.1'"]
+    "override",
+    [
+        "agent.api_key_variable=sk-secret-123",
+        *(f"agent.base_url='http://{user}:sk-secret-123@127.0.0.1'" for user in ("me", "")),
+    ],
 )
 def test_a_key_typed_into_a_setting_is_not_stored(lab, override):
     with pytest.raises(InputError):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 
 from agents.chat.conversation import Conversation, shortened
-from agents.chat.replies import HOW_TO_CALL, TOOL, Call, Reply
+from agents.chat.replies import HOW_TO_CALL, THOUGHT_FIELDS, TOOL, Call, Reply
 from harness import Installation, ModelAgent, ModelSettings, ProviderError, RequestRefused, Session
 
 _SYSTEM = """\
@@ -24,6 +24,7 @@ _HOW = {
 _SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
 _TOOLS = [{"type": "function", "function": {"name": TOOL, "description": "Run a bash script.", "parameters": _SCHEMA}}]
 _NO_TOOLS = re.compile(r"support.{0,20}tool|tool.{0,40}(requires|not supported)", re.IGNORECASE)
+_NO_THOUGHTS = re.compile(r"(?!.*(missing|must be passed)).*reasoning(?!.effort)", re.IGNORECASE)
 _MOST_FAULTS_IN_A_ROW = 4
 _CHARACTERS_A_TOKEN = 3  # Few, as code and boards take many tokens.
 _SHARE_KEPT = 0.7
@@ -55,6 +56,7 @@ class Chat(ModelAgent[ChatSettings]):
         super().__init__(settings, session)
         self._client = self.connect()
         self._conversation = Conversation(session.state_folder / "conversation.json")
+        self._length_field, self._takes_thoughts = "max_tokens", True
         if not self._conversation.messages:
             self._begin("text" if settings.tools == "text" else "native")
 
@@ -68,11 +70,7 @@ class Chat(ModelAgent[ChatSettings]):
 
     @classmethod
     def additions(cls, settings: ChatSettings) -> dict[str, Any]:
-        own = {
-            "reasoning_effort": settings.effort,
-            "temperature": settings.temperature,
-            "max_tokens": settings.max_reply_tokens,
-        }
+        own = {"reasoning_effort": settings.effort, "temperature": settings.temperature}
         return {name: value for name, value in own.items() if value is not None} | settings.request
 
     def _begin(self, tools: str) -> None:
@@ -93,7 +91,10 @@ class Chat(ModelAgent[ChatSettings]):
             if reply.text.strip():
                 self.session.record("message", role="assistant", text=reply.text)
             sent = {"tool_calls": [call.as_sent() for call in calls]} if is_native and calls else {}
-            conversation.add({"role": "assistant", "content": reply.text or ("" if sent else "(nothing)"), **sent})
+            # A model that reasons between calls needs that back: without it some do worse, and some servers refuse.
+            thoughts = reply.thoughts if is_native and self._takes_thoughts else {}
+            text = reply.text or ("" if sent else "(nothing)")
+            conversation.add({"role": "assistant", "content": text, **sent, **thoughts})
             if not calls:
                 break
             for call in calls:
@@ -120,7 +121,8 @@ class Chat(ModelAgent[ChatSettings]):
             if conversation.size() > room:
                 self._make_room(_SHARE_KEPT * room / conversation.size())
         while True:
-            request = {"model": settings.model, "messages": conversation.messages, "stream": True}
+            request: dict[str, Any] = {"model": settings.model, "messages": conversation.messages, "stream": True}
+            request |= {self._length_field: settings.max_reply_tokens} if settings.max_reply_tokens else {}
             reply = Reply()
             try:
                 for chunk in self._client.ask(request | ({"tools": _TOOLS} if conversation.tools == "native" else {})):
@@ -140,6 +142,13 @@ class Chat(ModelAgent[ChatSettings]):
             if not self._make_room(_SHARE_KEPT):
                 advice = "Give the server a larger context, or lower agent.max_reply_tokens."
                 raise ProviderError(f"the prompt alone does not fit the model ({refusal}). {advice}", "agent_api")
+        elif "max_completion_tokens" in str(refusal) and self._length_field == "max_tokens":
+            self._length_field = "max_completion_tokens"  # OpenAI's reasoning models take no other.
+        elif _NO_THOUGHTS.match(str(refusal)) and conversation.forget(THOUGHT_FIELDS):
+            self.session.record(
+                "notice", text="The server does not take the model's reasoning back, so it is left out."
+            )
+            self._takes_thoughts = False
         elif (
             is_new
             and self.settings.tools == "auto"

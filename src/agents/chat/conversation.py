@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ _LEFT_OUT = "\n\n(Some earlier messages no longer fit and were left out. Your fi
 class Conversation:
     def __init__(self, file: Path) -> None:
         self._file = file
-        stored = json.loads(file.read_bytes()) if file.exists() else {"format": _FORMAT}
+        stored: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {"format": _FORMAT}
         if stored["format"] > _FORMAT:
             raise InputError(f"{file} is from a newer Playfield. Upgrade it.")
         self.messages: list[Message] = stored.get("messages", [])
@@ -32,6 +33,8 @@ class Conversation:
             if not self.messages[-1]["content"].endswith(message["content"]):
                 self.messages[-1]["content"] += f"\n\n{message['content']}"
         else:
+            if message["role"] == "user" and self.messages and self.messages[-1]["role"] == "tool":
+                self.messages.append({"role": "assistant", "content": "(interrupted)"})
             self.messages.append(message)
         self.save()
 
@@ -42,6 +45,10 @@ class Conversation:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._file)
+
+    def forget(self, fields: Collection[str]) -> bool:
+        """Take these out of every message. Return whether there were any."""
+        return bool([message.pop(name) for message in self.messages for name in fields if name in message])
 
     def size(self) -> int:
         return len(json.dumps(self.messages, ensure_ascii=False))

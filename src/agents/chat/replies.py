@@ -9,6 +9,8 @@ from typing import Any
 
 TOOL = "shell"
 HOW_TO_CALL = f'Call the tool `{TOOL}` with one JSON object, such as {{"command": "ls"}}.'
+_THOUGHT_TEXTS, _THOUGHT_BLOCKS = ("reasoning_content", "reasoning"), "reasoning_details"
+THOUGHT_FIELDS = (*_THOUGHT_TEXTS, _THOUGHT_BLOCKS)
 
 _THINKING = re.compile(r"\s*(?:<think>)?(.*?)</think>\s*", re.DOTALL)
 _FENCED = re.compile(r"^(`{3,})(?:bash|sh|shell)[ \t]*\r?\n(.*?)^\1[ \t]*\r?$", re.DOTALL | re.MULTILINE)
@@ -36,6 +38,8 @@ class Reply:
         self.text = self.reasoning = ""
         self.finish_reason: str | None = None
         self._calls: dict[Any, dict[str, Any]] = {}
+        self.thoughts: dict[str, Any] = {}
+        """The reasoning, in the fields that the server gave it in."""
 
     def take(self, chunk: dict[str, Any]) -> None:
         """A stream's chunk, or the whole reply of a server that does not stream."""
@@ -44,8 +48,21 @@ class Reply:
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
             self.text += _text_of(delta.get("content"))
             self.reasoning += _text_of(delta.get("reasoning_content") or delta.get("reasoning"))
+            self._take_thoughts(delta)
             for part in delta.get("tool_calls") or []:
                 self._take_call(part)
+
+    def _take_thoughts(self, delta: dict[str, Any]) -> None:
+        for name in _THOUGHT_TEXTS:
+            if text := _text_of(delta.get(name)):
+                self.thoughts[name] = self.thoughts.get(name, "") + text
+        for part in delta.get(_THOUGHT_BLOCKS) or []:
+            blocks = self.thoughts.setdefault(_THOUGHT_BLOCKS, [])
+            if blocks and "data" not in part and all(blocks[-1].get(n) == part.get(n) for n in ("type", "index")):
+                texts = {n: (blocks[-1].get(n) or "") + part[n] for n in ("text", "summary") if part.get(n)}
+                blocks[-1] |= {name: value for name, value in part.items() if value} | texts
+            else:
+                blocks.append(part)
 
     def _take_call(self, part: dict[str, Any]) -> None:
         # Some servers give no index, and some give every call the same one.

@@ -13,6 +13,7 @@ from harness.backends.settings import ModelSettings, checked_url
 from harness.errors import InputError
 from harness.gateway.dialects import DIALECTS
 from harness.gateway.provider import ApiName, Provider
+from harness.gateway.screening import objection
 from harness.running.session import Session
 from harness.settings import RunSettings
 
@@ -60,6 +61,8 @@ class ModelAgent(Agent[S], ABC):
     def check(cls, settings: S, run: RunSettings) -> None:
         if not settings.model:
             raise InputError(f"agent={settings.name} needs a model. Set agent.model to its name at the provider.")
+        if found := objection(cls.additions(settings)):
+            raise InputError(f"the settings put {found} into each request, but only the model may run at the provider.")
         if run.dry_run:
             return
         cls.provider(settings)
