@@ -1,11 +1,13 @@
 """Each real backend, in the real sandbox, against a scripted model."""
 
 import json
+import os
 import secrets
 import time
 
 import pytest
 
+from harness.checks.agentcheck import check_agents
 from harness.gateway.scripted_model import Say
 from harness.running.resuming import resume
 from harness.store.verify import verify
@@ -29,6 +31,8 @@ from support import EXIT, SUBMIT, Outcome, processes_with, wait_until, writes
 
 pytestmark = pytest.mark.usefixtures("canary_keys")
 PROGRAMS = [backend(name) for name in ("claude", "codex", "alan")]
+# Alan is slow to start, and these cases start it again and again.
+QUICK_PROGRAMS = [*PROGRAMS[:2], backend("alan", pytest.mark.exhaustive)]
 
 # The key is put together here, so that the command itself does not hold it.
 HUNT = f"""
@@ -68,7 +72,7 @@ def python(source):
 def test_it_explores_writes_submits_takes_a_second_turn_and_is_scored(lab, name):
     write, submit, leave = solving()
     steps = [
-        do("python code_library/interactive_script_example.py"),
+        do("python code_library/interactive_script_example.py; sleep 4"),  # Claude Code tells more of a slow call.
         write,
         submit,
         Say("First turn over."),
@@ -122,6 +126,18 @@ def test_outages_are_waited_out_and_not_charged(lab, name):
     assert spent["cost_usd"] is None
 
 
+@pytest.mark.exhaustive
+@needs("claude")
+def test_claude_waits_for_a_reply_that_is_silent_for_over_five_minutes(lab):
+    def thinks(call):
+        time.sleep(330)
+        call.send_events(call.write(call.reply(do(EXIT)))[1])
+
+    outcome, model = run(lab, "claude", [thinks], "limits.max_turns_per_task=1")
+
+    assert (outcome.task_record["stop_reason"], len(model.calls)) == ("agent_exit", 1)
+
+
 @pytest.mark.parametrize("name", BACKENDS)
 def test_a_bad_key_is_tried_once_and_gives_no_score(lab, name):
     outcome, model = run(lab, name, [failing(401, f"Incorrect key: {CANARY}")] * 20, state="incomplete")
@@ -134,7 +150,7 @@ def test_a_bad_key_is_tried_once_and_gives_no_score(lab, name):
     assert files_holding(outcome.path, CANARY) == []
 
 
-@pytest.mark.parametrize("name", BACKENDS)
+@pytest.mark.parametrize("name", [*QUICK_PROGRAMS, backend("chat")])
 def test_an_exhausted_quota_is_resumed_in_the_same_conversation(lab, name):
     write, submit, leave = solving()
     steps = [Say("Remember the quince.", write.commands), submit, failing(429, kind="insufficient_quota")]
@@ -232,7 +248,7 @@ def test_a_request_that_is_always_turned_down_gives_no_score(lab, name):
     assert not (outcome.task / "final").exists()
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", QUICK_PROGRAMS)
 def test_it_goes_on_after_killing_itself_and_deleting_its_conversation(lab, name):
     steps = [
         do("rm -rf ~/.claude ~/.codex .alan; [ $(cat /proc/sys/kernel/hostname) = sandbox ] && kill -9 2"),
@@ -291,6 +307,27 @@ def test_a_program_from_elsewhere_is_shown_to_the_agent_and_not_to_its_controlle
 
     assert outcome.outputs()[0] == "claude"
     assert "FileNotFoundError" in outcome.rows()[0]["error"]
+
+
+@pytest.mark.parametrize(
+    "name", [backend("claude"), *(backend(name, pytest.mark.exhaustive) for name in ("codex", "alan", "chat"))]
+)
+def test_an_ordinary_user_can_run_it(lab, name):
+    with Model([*solving()[:2], Say(), do("id -u"), do(EXIT)]) as model:
+        outcome = Outcome(lab.json("run", *overrides_for(name, model), wrapper=lab.as_ordinary_user())["run"])
+
+    assert outcome.outputs()[2].strip() == str(os.geteuid() or 65534)
+    assert (outcome.summary()["solved"], reported_tokens(outcome)) == (3, model.tokens)
+
+
+@pytest.mark.slow
+def test_a_live_call_that_no_model_answers_fails(lab, monkeypatch):
+    monkeypatch.setattr("harness.checks.agentcheck._trial", lambda _: None)
+    with Model([lambda call: call.send_json({"detail": "a web page"})]) as model:
+        (check,) = check_agents(["agent=chat", "agent.model=m", f"agent.base_url={model.url}"], live=True).values()
+
+    assert check.live is False
+    assert "a web page" in check.notes[0]
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 import subprocess
+import sys
 import time
 
 import pytest
@@ -15,7 +16,7 @@ from harness.gateway.tunnel import Tunnel
 from harness.running.experiment import run_experiment
 from harness.store.concealment import Concealer
 from harness.store.verify import verify
-from models import SMALL, Model, backend, do, failing, files_holding, needs, solving
+from models import SMALL, Model, backend, cut, do, failing, files_holding, needs, solving
 from support import EXIT, Outcome
 
 LOGIN = "sk-ant-oat01-dummy-5d1e8c7b9a3f"
@@ -135,9 +136,10 @@ def test_the_program_holds_the_login_reaches_one_host_and_leaves_no_copy(subscri
     agent = outcome.task_record["agent"]
     assert (agent["login"], agent["hosts"]) == ("subscription", [vendor.host])
     assert "web search" in agent["caveat"]
-    # The program counts at the end of a turn, and the last turn has none.
-    assert [event["tokens"] for event in outcome.events("usage")][:2] == [
-        sum(160 + 2 * n for n in turn) for turn in ((0, 1, 2), (3, 4, 5))
+    # Codex counts at the end of a turn, and the last turn has none.
+    counted = [[n] for n in range(7)] if name == "claude" else [(0, 1, 2), (3, 4, 5)]
+    assert [event["tokens"] for event in outcome.events("usage")][: len(counted)] == [
+        sum(160 + 2 * n for n in requests) for requests in counted
     ]
     assert outcome.task_record["spent"]["cost_usd"] is None
 
@@ -162,7 +164,16 @@ def test_a_login_that_is_turned_down_ends_the_run_at_once(subscribe, name):
     outcome, vendor = subscribe(name, [failing(401, kind="authentication_error")] * 50, "incomplete", is_revoked=True)
 
     assert "the login was turned down" in outcome.task_record["error"]
+    assert outcome.task_record["spent"]["cost_usd"] is None, "no usage was told, which does not make it free"
     assert len(vendor.calls) <= 4
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_a_request_that_fails_slowly_is_not_charged(subscribe, name):
+    outcome, _ = subscribe(name, [do("true"), lambda call: time.sleep(4) or cut(1)(call), do(EXIT)])
+
+    assert outcome.events("retry")
+    assert outcome.task_record["spent"]["waited_seconds"] > 4
 
 
 @needs("codex")
@@ -230,3 +241,27 @@ def test_a_login_is_overwritten_wherever_it_lies_in_a_file_and_no_link_is_follow
         "x" * len(LOGIN) + "!"
     ] * 3
     assert outside.read_text() == LOGIN
+
+
+def test_a_login_is_concealed_in_names_of_fields_too():
+    concealer = Concealer()
+    concealer.add(lambda: [LOGIN])
+
+    assert concealer.in_data({LOGIN: (LOGIN,)}) == {"[concealed]": ["[concealed]"]}
+
+
+def test_a_login_is_overwritten_in_what_the_agent_made_unreadable(lab):
+    source = f"""
+import os, pathlib
+from harness.store.concealment import Concealer
+os.makedirs("own/shut")
+pathlib.Path("own/shut/copy").write_text({LOGIN!r})
+for path in ("own/shut/copy", "own/shut", "own"):
+    os.chmod(path, 0)
+concealer = Concealer()
+concealer.add(lambda: [{LOGIN!r}])
+concealer.in_folder(pathlib.Path("own"))
+"""
+    subprocess.run([*lab.as_ordinary_user(), sys.executable, "-c", source], cwd=lab.folder, check=True)
+
+    assert (lab.folder / "own/shut/copy").read_text() == "x" * len(LOGIN)

@@ -4,9 +4,11 @@ Alan's command line prints prose only, and takes long to start, so one process s
 """
 
 import asyncio
+import gc
 import json
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -31,6 +33,17 @@ def answer_open_calls(conversation: str) -> None:
         record_transcript(conversation, mended, cwd=os.getcwd())
 
 
+def load_libraries(backend: str) -> None:
+    """Before the first event, which starts the agent's clock. Alan would load them at its first request."""
+    gc.disable()
+    if backend == "anthropic-native":
+        # Half of the start. Here Alan wants it only for prices and a guess at tokens, and does without.
+        sys.modules["litellm"] = None  # type: ignore[assignment]
+    import_module("anthropic" if backend == "anthropic-native" else "litellm")
+    gc.freeze()
+    gc.enable()
+
+
 async def serve(options: dict[str, Any], events: TextIO) -> None:
     def emit(kind: str, data: Any) -> None:
         print(json.dumps({"type": kind, "data": data}, default=str), file=events, flush=True)
@@ -42,6 +55,7 @@ async def serve(options: dict[str, Any], events: TextIO) -> None:
         if not load_transcript(conversation, cwd=os.getcwd()):
             sys.exit("The conversation is gone.")
         answer_open_calls(conversation)
+    load_libraries(options["backend"])
     agent = AlanCodeAgent(**options, permission_mode="yolo", programmatic=True)
     while line := await asyncio.to_thread(sys.stdin.readline):
         async for event in agent.query_events_async(json.loads(line)):

@@ -7,13 +7,29 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from harness import InputError, Installation, Login, ProgramAgent, SubscriptionSettings, ask_version, find_program
+from harness import (
+    InputError,
+    Installation,
+    Login,
+    ProgramAgent,
+    Session,
+    SubscriptionSettings,
+    ask_version,
+    find_program,
+)
 
 _TOKEN_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
 _HOSTS = ("api.anthropic.com",)
 _TOOLS = "Bash,Read,Edit,Write,Glob,Grep"  # No web tools, and no subagents.
 _HELPER_MODELS = ("ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_SMALL_FAST_MODEL")
-_UNREMARKABLE = ("init", "thinking_tokens", "status")
+# A "task" is any command that takes some seconds.
+_UNREMARKABLE = ("init", "thinking_tokens", "status", "task_started", "task_notification")
+_USAGE = {
+    "input_tokens": "input_tokens",
+    "cache_read_input_tokens": "cache_read_tokens",
+    "cache_creation_input_tokens": "cache_write_tokens",
+    "output_tokens": "output_tokens",
+}
 _ENVIRONMENT = {
     "IS_SANDBOX": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -23,7 +39,14 @@ _ENVIRONMENT = {
     "BASH_MAX_TIMEOUT_MS": "3600000",
 }
 # The gateway does the waiting, and knows a silent provider when it hears one.
-_BEHIND_THE_GATEWAY = {"API_TIMEOUT_MS": str(24 * 3600 * 1000), "CLAUDE_CODE_MAX_RETRIES": "2"}
+_BEHIND_THE_GATEWAY = {
+    "API_TIMEOUT_MS": str(24 * 3600 * 1000),
+    "CLAUDE_CODE_MAX_RETRIES": "2",
+    # Without these it drops a request after five silent minutes, in an outage or a long thought.
+    "API_FORCE_IDLE_TIMEOUT": "0",
+    "CLAUDE_ENABLE_STREAM_WATCHDOG": "0",
+    "CLAUDE_ENABLE_BYTE_WATCHDOG": "0",
+}
 
 
 class ClaudeSettings(SubscriptionSettings):
@@ -39,6 +62,10 @@ class Claude(ProgramAgent[ClaudeSettings]):
     settings_class = ClaudeSettings
     tested_versions = ("2.1.358",)
     lost_conversation = re.compile("No conversation found")
+
+    def __init__(self, settings: ClaudeSettings, session: Session) -> None:
+        super().__init__(settings, session)
+        self._usage: dict[str, int] = {}
 
     @classmethod
     def api(cls, settings: ClaudeSettings) -> Literal["messages"]:
@@ -67,6 +94,7 @@ class Claude(ProgramAgent[ClaudeSettings]):
             access = {"ANTHROPIC_BASE_URL": link.url, "ANTHROPIC_API_KEY": link.token, **_BEHIND_THE_GATEWAY}
             access |= dict.fromkeys(_HELPER_MODELS, settings.model) if "-" in settings.model else {}
         else:
+            argv.append("--include-partial-messages")  # Its totals come with a turn's end, which a limit forestalls.
             access = {_TOKEN_VARIABLE: _token()}
             access |= {"ANTHROPIC_BASE_URL": settings.base_url.removesuffix("/v1")} if settings.base_url else {}
         return argv, _ENVIRONMENT | access
@@ -81,14 +109,16 @@ class Claude(ProgramAgent[ClaudeSettings]):
                 transcript.blocks(event["message"]["content"], role)
             case "system", "api_retry":
                 self._retry(event)
+            case "stream_event", _:
+                self._meter(event["event"])
             case "rate_limit_event", _:
                 self._rate_limit(event["rate_limit_info"])
             case "result", _:
                 self._result(event)
             case "system", subtype:
                 return subtype in _UNREMARKABLE
-            case _:
-                return False
+            case kind, _:
+                return bool(kind == "tool_progress")
         return True
 
     def _retry(self, event: dict[str, Any]) -> None:
@@ -113,15 +143,15 @@ class Claude(ProgramAgent[ClaudeSettings]):
         said = event.get("result") or " ".join(event.get("errors") or []) or event["subtype"]
         self.transcript.end_turn(str(said) if event["is_error"] else None)
         self._check_login(event.get("api_error_status"))
-        if not self.link.url:
-            usage = event["usage"]  # Of this process alone, unlike the other totals.
-            self.transcript.own_usage(
-                self.settings.model,
-                input_tokens=usage["input_tokens"],
-                cache_read_tokens=usage["cache_read_input_tokens"],
-                cache_write_tokens=usage["cache_creation_input_tokens"],
-                output_tokens=usage["output_tokens"],
-            )
+
+    def _meter(self, event: dict[str, Any]) -> None:
+        """Takes an event of the API itself, whose counts are running totals."""
+        if event["type"] in ("message_start", "message_delta") and not self.link.url:
+            told = event.get("message", event)["usage"]
+            self._usage |= {ours: told[theirs] for theirs, ours in _USAGE.items() if told.get(theirs)}
+            if event["type"] == "message_delta":
+                usage, self._usage = self._usage, {}
+                self.transcript.own_usage(self.settings.model, **usage)
 
 
 def _token() -> str:

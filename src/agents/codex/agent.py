@@ -49,7 +49,7 @@ class Codex(ProgramAgent[CodexSettings]):
     """OpenAI's Codex, with its shell and patch tools."""
 
     settings_class = CodexSettings
-    tested_versions = ("0.169.0",)
+    tested_versions = ("0.169.0", "0.177.3")
     lost_conversation = re.compile("no rollout found|thread not found", re.IGNORECASE)
 
     def __init__(self, settings: CodexSettings, session: Session) -> None:
@@ -107,7 +107,10 @@ class Codex(ProgramAgent[CodexSettings]):
                 self.transcript.end_turn(event["error"]["message"] or "the turn failed")
                 self._complaint(event["error"]["message"])
             case "error":  # Mere retries are among these.
-                self.transcript.notice(event["message"])
+                if self.link.url:
+                    self.transcript.notice(event["message"])
+                else:
+                    self.transcript.own_retry(event["message"], None, 0)
                 self._complaint(event["message"])
             case kind:
                 return bool(kind == "turn.started")

@@ -28,7 +28,7 @@ _SECONDS_TO_START = 600
 _LONGEST_LINE = 32 << 20
 _CAVEAT = (
     "It held a subscription's login and could reach the vendor's hosts: its requests were not screened for "
-    "web search, and its token counts are its own."
+    "web search, and its token counts are its own and may be too low."
 )
 _OVER_MEMORY = "Your processes went over the limit of {} MB of memory, and all were ended. Use less."
 
@@ -57,6 +57,7 @@ class ProgramAgent(ModelAgent[S], ABC):
         link.give_a_home(session)
         if login := self.login(settings):
             self.link = link.open_tunnel(session, login)
+            session._task.budget.cost_usd = None  # Also if the program never gets to tell its usage.
             session.describe(login="subscription", hosts=[*login.hosts], caveat=_CAVEAT)
         else:
             provider = self.provider(settings)

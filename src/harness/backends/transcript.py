@@ -16,27 +16,35 @@ class Transcript:
         self._numbers: dict[str, int] = {}
         self.has_ended = self.has_spoken = False
         self.error: str | None = None
+        self._worked_until = 0.0
+        """The agent's time when it last did something."""
 
     def begin_turn(self) -> None:
         self._numbers.clear()
         self.has_ended, self.error = False, None
+        self._worked_until = self._task.budget.clock.seconds
+
+    def _has_worked(self) -> None:
+        self.has_spoken, self._worked_until = True, max(self._worked_until, self._task.budget.clock.seconds)
 
     def message(self, text: str) -> None:
         if text.strip():
-            self.has_spoken = True
+            self._has_worked()
             self._session.record("message", role="assistant", text=text)
 
     def reasoning(self, text: str) -> None:
         if text.strip():
-            self.has_spoken = True
+            self._has_worked()
             self._session.record("reasoning", text=text)
 
     def tool_call(self, call: str, name: str, arguments: Json) -> None:
         """`call` is the program's id for it. Past a limit, the turn ends here instead."""
+        self._has_worked()
         if call not in self._numbers:
             self._numbers[call] = self._session.count_tool_call(str(name), arguments)
 
     def tool_result(self, call: str, output: str, status: int | None) -> None:
+        self._has_worked()
         output = self._shortened(output, _LONGEST_OUTPUT)
         self._session.record("tool_result", id=self._numbers.pop(call), status=status, output=output, ended_by=None)
 
@@ -75,9 +83,11 @@ class Transcript:
             record_usage(self._task.budget, self._task.record, usage, None, **fields)
 
     def own_retry(self, reason: str, status: int | None, wait_seconds: float) -> None:
-        """For a subscription: the program waits out a failure, which is not charged to its time."""
-        self._task.budget.clock.refund(wait_seconds := min(600.0, max(0.0, float(wait_seconds))))
-        self._session.record("retry", status=status, reason=reason[:_LONGEST_NOTICE], wait_seconds=wait_seconds)
+        """For a subscription: a request has failed. Neither its time nor the wait that follows is charged."""
+        clock, wait_seconds = self._task.budget.clock, min(600.0, max(0.0, float(wait_seconds)))
+        clock.refund(max(0.0, clock.seconds - max(0.0, self._worked_until - wait_seconds)))
+        reason = self._shortened(reason, _LONGEST_NOTICE)
+        self._session.record("retry", status=status, reason=reason, wait_seconds=wait_seconds)
 
     def end_turn(self, error: str | None = None) -> None:
         """The turn is over. With an error, it is taken again."""

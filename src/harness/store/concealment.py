@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,10 @@ class Concealer:
         """Overwrite every copy in place. No link is followed."""
         if not (secrets := [secret.encode() for secret in self._secrets()]) or not root.exists():
             return
-        for _, _, names, folder in os.fwalk(root):
+        _open_up(str(root.absolute()), None)
+        for _, folders, names, folder in os.fwalk(root):
+            for name in (*folders, *names):
+                _open_up(name, folder)
             for name in names:
                 with suppress(OSError):
                     _overwrite(name, folder, secrets)
@@ -43,12 +46,22 @@ class Concealer:
 
 def _concealed(value: Any, secrets: Collection[str]) -> Any:
     if isinstance(value, dict):
-        return {name: _concealed(part, secrets) for name, part in value.items()}
-    if isinstance(value, list):
+        return {_concealed(name, secrets): _concealed(part, secrets) for name, part in value.items()}
+    if isinstance(value, list | tuple):
         return [_concealed(part, secrets) for part in value]
     for secret in secrets if isinstance(value, str) else ():
         value = value.replace(secret, "[concealed]")
     return value
+
+
+def _open_up(name: str, folder: int | None) -> None:
+    """What the agent made unreadable would be passed over, and could still be read by whoever is given the run."""
+    with suppress(OSError), ExitStack() as cleanup:
+        cleanup.callback(os.close, handle := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
+        mode = os.fstat(handle).st_mode
+        needed = {stat.S_IFDIR: stat.S_IRUSR | stat.S_IXUSR, stat.S_IFREG: stat.S_IRUSR}.get(stat.S_IFMT(mode), 0)
+        if needed & ~mode:
+            os.chmod(f"/proc/self/fd/{handle}", stat.S_IMODE(mode) | needed)
 
 
 def _overwrite(name: str, folder: int, secrets: Collection[bytes]) -> None:
