@@ -66,12 +66,13 @@ def curve_plots(curves: dict[str, dict[str, list[float]]], axis: str) -> list[Pl
     for name, curve in curves.items():
         group, _, rest = name.partition("/")
         groups[group].append(Series(rest or name, curve[axis], curve["value"]))
-    return [curve_plot(name, groups[name], axis) for name in sorted(groups, key=interest)]
+    return [curve_plot(name, series, axis) for name, series in sorted(groups.items(), key=lambda item: interest(*item))]
 
 
-def interest(name: str) -> int:
-    """The curves of how well it plays come before those of how it trains."""
-    return next((place for place, word in enumerate(_OUTCOME_WORDS) if word in name), len(_OUTCOME_WORDS))
+def interest(name: str, series: list[Series]) -> tuple[bool, int]:
+    """The curves of how well it plays come before those of how it trains, and single points come last."""
+    place = next((place for place, word in enumerate(_OUTCOME_WORDS) if word in name), len(_OUTCOME_WORDS))
+    return all(len(one.x) < 2 for one in series), place
 
 
 def curve_plot(name: str, series: list[Series], axis: str) -> Plot:

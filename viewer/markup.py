@@ -44,8 +44,12 @@ def _highlighted(code: str, lexer: str) -> Markup:
     return Markup(format_tokens(tokens, HtmlFormatter(nowrap=True, classprefix="t-")).removesuffix("\n"))
 
 
+def _fenced(code: str, language: str, _attributes: str) -> str:
+    return str(highlighted(code, language))  # Joined to a `Markup`, the parser's own tags would be escaped.
+
+
 # Raw HTML, links and images stay as they were typed: a link hides its target, and an image is a request.
-_MARKDOWN = MarkdownIt("commonmark", {"html": False, "highlight": lambda code, name, _: highlighted(code, name)})
+_MARKDOWN = MarkdownIt("commonmark", {"html": False, "highlight": _fenced})
 _MARKDOWN.enable(["table", "strikethrough"])
 _MARKDOWN.disable(["link", "image", "autolink", "reference", "entity", "html_inline", "html_block", "lheading"])
 

@@ -65,6 +65,7 @@ def test_a_transcript_full_of_markup_stays_text(page, site, markup):
     page.visit(site.address("/run/conversation", site.runs.talker))
     expect(page.locator(".said strong")).to_have_text("bold")
     assert markup in page.locator(".said p").inner_text()
+    assert page.locator(".said pre").inner_text().strip() == markup
     page.keyboard.press("e")
     expect(page.locator("[data-on-unfold]")).to_have_count(0)
     first, unanswered, early = (page.locator(".call").nth(number) for number in range(3))

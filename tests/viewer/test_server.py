@@ -145,6 +145,12 @@ def test_a_live_game_is_marked_and_never_paired_with_a_controllers_score(site, s
     assert "the one game that the agent played" in site.lab.cli("report", run.path).stdout
 
 
+def test_a_command_that_is_offered_for_copying_quotes_the_path(site, scratch):
+    run = scratch.copy(site.runs.crashed, "odd $(name) & more")
+    page = scratch.get("/run/overview", params={"run": run.path.name}).text
+    assert f"playfield resume '{run.path}'" in html.unescape(page)
+
+
 def test_a_changed_score_is_called_out(site, scratch):
     run = scratch.copy(site.runs.right, "changed")
     assert "data-is-broken" not in scratch.get("/part/receipt?run=changed").text

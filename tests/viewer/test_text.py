@@ -39,6 +39,13 @@ def test_markdown_makes_nothing_that_acts_or_loads(source):
     assert parsed.attributes <= {"class"}
 
 
+@given(texts.filter(lambda code: "```" not in code), st.sampled_from(["python", "", "<b>"]))
+def test_a_fenced_block_is_shown_as_code(code, language):
+    parsed = Parsed(str(markdown(f"*a*\n\n```{language}\n{code}\n```")))
+    assert parsed.tags - {"span"} == {"p", "em", "pre", "code"}
+    assert parsed.text == f"a\n{code}\n\n"
+
+
 @given(texts, st.sampled_from(["py", "sh", "json", "html", "yaml", "unknown"]))
 def test_highlighting_keeps_each_line_as_it_is(source, language):
     lines = [Parsed(str(line)) for line in highlighted(source, language).split("\n")]

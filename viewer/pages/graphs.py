@@ -50,7 +50,9 @@ def of_folder(selection: SelectionInUrl, compared: ComparisonInUrl, x: str = "su
     ]
     # A run under way has no final yet, and its curves are the ones that people watch.
     running = [task for run in selection.runs for task in run.tasks.values() if task.state == "running"]
-    members[:0] = [(f"{task.run.label}, running", f"{task.run.problem}/{task.name}", task) for task in running]
+    members[:0] = [
+        (f"{task.run.label}, running as {task.run.name}", f"{task.run.problem}/{task.name}", task) for task in running
+    ]
     overlaid = members[:_MOST_RUNS_OVERLAID]
     return selection.render(
         "Graphs",
@@ -106,5 +108,5 @@ def _training_plots(members: list[tuple[str, str, StoredTask]], axis: str) -> It
         with suppress(Unreadable):
             for curve, points in task.curves(_POINTS_A_CURVE).items() if task.kind == "trainer" else ():
                 by_curve[name, curve].append(Series(entry, points[axis], points["value"]))
-    for name, curve in sorted(by_curve, key=lambda key: (key[0], interest(key[1]))):
+    for name, curve in sorted(by_curve, key=lambda key: (key[0], interest(key[1], by_curve[key]))):
         yield curve_plot(f"{name}: {curve}", by_curve[name, curve], axis)

@@ -1,5 +1,6 @@
 """Overview: a task's score, and all that a sceptic asks about it."""
 
+import shlex
 from contextlib import suppress
 
 import yaml
@@ -37,6 +38,7 @@ def overview(request: Request, run: str, task: str | None = None) -> Response:
         summary=summary,
         damage=damage,
         tiles=tiles,
+        resume_command=shlex.join(["playfield", "resume", str(stored.path)]),
         picture=_picture(found, score),
         configuration=yaml.safe_dump(found.run.config, sort_keys=False, allow_unicode=True).rstrip(),
     )

@@ -2,6 +2,8 @@
 import { all, make } from "./dom.js";
 
 const COLOURS = 8;
+const LONGEST_TICK = 24;
+const MOST_TICKS = 30;
 const DASHES = ["solid", "dash", "dot", "dashdot"];
 const states = new WeakMap();
 const sharedPlaces = new Map();
@@ -26,7 +28,7 @@ function colour(name, alpha = 1) {
 
 function tracesOf(series, place, figure) {
   const tone = `series-${place % COLOURS}`;
-  const x = series.x.map((value) => (typeof value === "string" ? asText(value).replace("/", "<br>") : value));
+  const x = series.x.map((value) => (typeof value === "string" ? asText(value) : value));
   const isLine = ["line", "steps"].includes(series.style);
   const shape = series.style === "steps" ? "hv" : "linear";
   const hasInterval = series.low && series.high;
@@ -57,6 +59,13 @@ function tracesOf(series, place, figure) {
   return [{ ...edge, y: series.low }, { ...edge, y: series.high, fill: "tonexty", fillcolor: colour(tone, 0.14) }, main];
 }
 
+/** A task's name goes under its problem's, and a long one is cut: the plot needs the room. */
+function ticksFor(names) {
+  const cut = (line) => asText(line.length > LONGEST_TICK ? `${line.slice(0, LONGEST_TICK - 1)}…` : line);
+  const ticktext = names.map((name) => name.split(/\/(.*)/s, 2).map(cut).join("<br>"));
+  return names.length > MOST_TICKS ? {} : { tickvals: names.map(asText), ticktext };
+}
+
 function layoutOf(figure) {
   const font = { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: colour("quiet") };
   const axis = (label) => ({
@@ -82,7 +91,16 @@ function layoutOf(figure) {
     uirevision: "kept",
     hovermode: "closest",
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("edge"), font: { ...font, color: colour("ink") } },
-    xaxis: { ...axis(figure.x_label), type: hasNames ? "category" : "linear", autotickangles: [0, 30], showgrid: false, showline: true, ...(isCounted && { dtick: 1 }) },
+    xaxis: {
+      ...axis(figure.x_label),
+      type: hasNames ? "category" : "linear",
+      rangemode: new Set(xs).size === 1 ? "tozero" : "normal",
+      autotickangles: [0, 30],
+      showgrid: false,
+      showline: true,
+      ...(isCounted && { dtick: 1 }),
+      ...(hasNames && ticksFor([...new Set(xs.map(String))])),
+    },
     yaxis: {
       ...axis(figure.y_label),
       type: figure.log_y ? "log" : "linear",
