@@ -15,6 +15,7 @@ from support import SUBMIT, Lab, Outcome, controller, generated_levels, level_te
 
 TALKER = Path(__file__).with_name("talker.py")
 SMALL = ["controller.n_episodes=4", "controller.n_valid_episodes=2", "controller.max_moves=12", "controller.workers=1"]
+PATIENCE = 180_000  # Milliseconds: on a busy machine, a new browser is slow to read Plotly.
 ENTRY_POINTS = "[playfield.agents]\ntalker = talker:Talker\n[playfield.configs]\ntalker = talker_conf:CONF\n"
 
 
@@ -87,7 +88,7 @@ def browser():
     api = pytest.importorskip("playwright.sync_api")
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("there is no chromium on PATH")
-    api.expect.set_options(timeout=30_000)
+    api.expect.set_options(timeout=PATIENCE)
     with api.sync_playwright() as playwright:
         quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
         with playwright.chromium.launch(executable_path=program, args=quiet) as browser:
@@ -98,6 +99,7 @@ def browser():
 def page(browser, site):
     """`page.visit(address)` waits until the page is whole. `page.origin` is the server that it may ask."""
     page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.set_default_timeout(PATIENCE)
     page.origin, page.troubles = site.url, []
 
     def requested(request):

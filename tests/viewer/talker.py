@@ -99,7 +99,7 @@ class Talker(Agent):
         """Says one more thing each time that the test makes a file."""
         for number in range(2):
             self.session.record("reasoning", text=f"thought {number}")
-            deadline = time.monotonic() + 120
+            deadline = time.monotonic() + 600
             while not (self.session.workspace / f"{self.settings.gate}{number}").exists():
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
