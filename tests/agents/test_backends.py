@@ -251,7 +251,7 @@ def test_a_request_that_is_always_turned_down_gives_no_score(lab, name):
 @pytest.mark.parametrize("name", QUICK_PROGRAMS)
 def test_it_goes_on_after_killing_itself_and_deleting_its_conversation(lab, name):
     steps = [
-        do("rm -rf ~/.claude ~/.codex .alan; [ $(cat /proc/sys/kernel/hostname) = sandbox ] && kill -9 2"),
+        do("rm -r ~/.claude ~/.codex .alan; [ $(cat /proc/sys/kernel/hostname) = sandbox ] && kill -9 2"),
         do("echo back"),
         do(EXIT),
     ]
