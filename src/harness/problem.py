@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from harness.batched import BatchedRules
     from harness.datasets import DataSet
+    from harness.panels import Panel
     from harness.spaces import Box, Discrete
     from harness.splits.sources import Source
 
@@ -93,6 +94,8 @@ class Problem(ABC, Generic[S]):
     """Actions by which the game restarts itself. With any, a live game is never reset from outside."""
     data_sets: ClassVar[Sequence[DataSet]] = ()
     """What `playfield data fetch` gets."""
+    panels: ClassVar[Sequence[Panel]] = ()
+    """What the viewer adds for its runs."""
 
     max_steps: int
 

@@ -97,7 +97,7 @@ def status() -> Iterator[Callable[[str], None]]:
                 _bars.start()
         elif time.monotonic() - last >= _SECONDS_BETWEEN_LOG_LINES:
             last = time.monotonic()
-            note(text)
+            note(text.replace("\n ", " |"))
 
     try:
         yield show

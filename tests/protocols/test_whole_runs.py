@@ -35,7 +35,7 @@ def scripted(lab, protocol, lifecycle, *overrides):
     assert outcome.summary()["example_given"]
     if protocol == "cwm":
         assert [reply["status"] for reply in replies(outcome, UPDATE)] == ["Accepted", "Refused", "Accepted"]
-        assert [reply["stop_reason"] for reply in replies(outcome, RUN)][0] == "prediction_mismatch"
+        assert replies(outcome, RUN)[0]["stop_reason"] == "prediction_mismatch"
         assert replies(outcome, RUN)[1]["real_actions"] > 0
         assert len(replies(outcome, PLAN)) == len(planner)
         assert (
@@ -149,7 +149,7 @@ def test_the_panels_show_playback_and_predicted_beside_observed(lab):
     outcome = scripted(lab, "cwm", "single_instance")
 
     def blocks(panel, choice=None):
-        return list(panel.page(TaskData.of(outcome.path, outcome.name, choice)))
+        return list(panel.page(TaskData(TaskData.of(outcome.path, outcome.name).task, choice)))
 
     last = replies(outcome, RUN)[-1]
     (film,) = blocks(LIVE_GAME, LIVE_GAME.command("RunController", last).choice)
@@ -167,3 +167,23 @@ def test_the_panels_show_playback_and_predicted_beside_observed(lab):
     ] == [3, 3, 3, 2, 1]
     (compared,) = (block for block in blocks(WORLD_MODEL, "diagnostic:1") if isinstance(block, Pictures))
     assert [caption for caption, _ in compared.pictures][1:] == ["Predicted", "Observed"]
+
+
+def test_the_manuals_own_protocol_works(lab):
+    source = (ROOT / "docs/protocols.md").read_text().partition("```python\n")[2].partition("```")[0]
+    files = {"blind/__init__.py": f"{source}\nCONF = __path__[0]", "blind/protocol/blind.yaml": "name: blind"}
+    path = lab.install(
+        "blind", "[playfield.protocols]\nblind = blind:Blind\n[playfield.configs]\nblind = blind:CONF", files
+    )
+    script = lab.write("script.sh", "touch solution.py; for n in 1 2 3 4 5 6; do python submit.py; done")
+    result = lab.json(
+        "run",
+        "protocol=blind",
+        f"agent.script={script}",
+        "controller.n_episodes=1",
+        "controller.n_valid_episodes=1",
+        PYTHONPATH=path,
+    )
+
+    (output,) = Outcome(result["run"]).outputs()
+    assert (output.count("{'solved': 0}"), "all five" in output) == (5, True)

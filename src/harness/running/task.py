@@ -64,6 +64,9 @@ class Task:
 
     def describe_agent(self, facts: dict[str, Json]) -> None:
         known = self._run.folder.record["tasks"][self.problem.task].get("agent", {})
+        for name in ("version", "provider"):  # A resumed run may have another.
+            if name in known and facts.get(name, known[name]) != known[name]:
+                facts = facts | {f"earlier_{name}s": [*known.get(f"earlier_{name}s", []), known[name]]}
         self._run.folder.update_task(self.problem.task, agent=known | facts)
 
     def stop(self, reason: str) -> None:

@@ -42,7 +42,7 @@ def watching(task: Task) -> Iterator[None]:
 class _Line:
     def __init__(self, task: Task) -> None:
         self._task = task
-        self.action = ""
+        self.action = "thinking" if hasattr(task.settings.agent, "base_url") else ""
 
     def take(self, kind: str, fields: dict[str, Any]) -> None:
         if kind == "tool_call":
@@ -51,18 +51,23 @@ class _Line:
             self.action = f"{fields['name']}: {' '.join(str(first)[: _LONGEST_ACTION * 2].split())}"[:_LONGEST_ACTION]
         elif kind == "retry":
             self.action = f"waiting {fields['wait_seconds']:.0f} s for the provider"
-        elif kind == "tool_result":
+        elif kind == "tool_result" or (kind == "usage" and self.action.startswith("waiting")):
             self.action = "thinking"
 
     def text(self) -> str:
         task, budget = self._task, self._task.budget
-        parts = [f"turn {budget.turns}", f"{budget.tool_calls} tool calls", f"{len(task.submissions)} submissions"]
+        parts = [f"turn {budget.turns}", f"{budget.tool_calls} calls"]
+        parts += [f"{len(task.submissions)} submitted"] if len(task.submissions) else []
         if budget.tokens:
-            cost = "cost unknown" if budget.cost_usd is None else f"${budget.cost_usd:,.2f}"
+            cost = (
+                "cost unknown"
+                if budget.cost_usd is None
+                else f"${budget.cost_usd:,.{2 if budget.cost_usd >= 1 else 4}f}"
+            )
             parts += [f"{budget.tokens:,} tokens", cost]
         left = budget.left().get("seconds")
         parts.append(f"{_duration(budget.clock.seconds)} spent" if left is None else f"{_duration(left)} left")
-        return f"{task.problem.task}: {', '.join(parts)} | {self.action}"
+        return f"{task.problem.task}: {', '.join(parts)}\n  {self.action}"
 
 
 def _duration(seconds: float) -> str:

@@ -16,6 +16,7 @@ from problems.arc_agi.catalogue import EMBEDDED, METADATA, GameFile, list_games,
 from problems.arc_agi.engine import Program
 from problems.arc_agi.game import CLICK_FORM, GAME_OVER, PLAYING, SIDE, WIN, WIN_REWARD, ArcGame
 from problems.arc_agi.helper import ACTION6, ACTION7, RESET
+from problems.arc_agi.panels import PANELS
 from problems.arc_agi.picture import PALETTE
 
 
@@ -32,6 +33,7 @@ class ArcAgi(Problem[ArcAgiSettings]):
     settings_class = ArcAgiSettings
     extra = Extra("arc", ("arcengine",), python=(3, 12))
     hidden_packages = ("arc_agi", "arcengine")
+    panels = PANELS
     reset_actions = (RESET,)
     data_sets = (official.DATA_SET,)
 

@@ -35,6 +35,7 @@ class Live:
     observation: dict[str, Json]
     observation_id: int
     observation_digest: bytes
+    _history: bytes
 
     def __init__(self, task: Task, settings: VanillaSettings, experience: Experience) -> None:
         self._task, self._settings, self._experience = task, settings, experience

@@ -14,7 +14,7 @@ _SIDE, _LARGEST_GRID, _MOST_LINES = 320, 256, 28
 
 def draw(problem: Problem[Any] | None, observation: Json) -> Image.Image:
     """The problem's own drawing; failing that a grid of colours, or else the text."""
-    frame = observation.get("frame") if isinstance(observation, dict) else observation
+    frame: Any = observation.get("frame") if isinstance(observation, dict) else observation
     if problem and len(json.dumps(frame)) < 1 << 20:
         with suppress(Exception):  # A model can predict anything.
             if picture := problem.draw(frame):

@@ -16,7 +16,7 @@ def goal(task: Task, settings: VanillaSettings) -> str:
     else:
         aim = (
             "When the task ends, **the last controller that you ran** is scored on up to "
-            f"{task.settings.controller.n_episodes} test starts, which you cannot choose, so make your last one general. "
+            f"{task.settings.controller.n_episodes} test starts, so make your last one general. "
             f"There it has {task.settings.controller.seconds_per_episode:g} s of CPU time and {task.step_limit} steps "
             "an episode. The real actions that you spend are reported beside the score."
         )
