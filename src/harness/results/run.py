@@ -115,8 +115,10 @@ class StoredRun(StoredFiles):
         """The agent, the protocol, the features and the problem that took part, as far as they are installed."""
         named: list[tuple[plugins.Kind, str | None]] = [("agent", self.agent), ("protocol", self.protocol)]
         named += [("feature", name) for name in self.features]
+        named = named if self.command != "score" else []
+        named.append(("problem", self.problem))
         found = []
-        for kind, name in [*(named if self.command != "score" else ()), ("problem", self.problem)]:
+        for kind, name in named:
             with suppress(InputError):
                 found.append(plugins.load(kind, name or ""))
         return found
