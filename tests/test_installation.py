@@ -46,7 +46,8 @@ def test_an_installed_playfield_runs_outside_the_checkout_and_hides_itself(clone
         call(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=clone)  # By way of the sdist.
         (target,) = tmp_path.glob("*.whl")
         top_level = {name.partition("/")[0] for name in zipfile.ZipFile(target).namelist() if "dist-info" not in name}
-        assert top_level == {"harness", "problems", "protocols", "agents"}
+        assert top_level == {"harness", "problems", "protocols", "agents", "viewer"}
+        assert {"viewer/templates/base.html", "viewer/static/main.js"} <= set(zipfile.ZipFile(target).namelist())
     call(sys.executable, "-m", "venv", tmp_path / "venv", cwd=tmp_path)
     call(tmp_path / "venv/bin/pip", "install", "-c", clone / "constraints.txt", target, cwd=tmp_path)
     shutil.rmtree(clone)

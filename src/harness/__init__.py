@@ -1,4 +1,4 @@
-"""Playfield's public Python API: what a problem, protocol, feature or agent is written against."""
+"""Playfield's public Python API: what a problem, protocol, agent or viewer is written against."""
 
 from harness.agent import Agent
 from harness.authoring import check_problem, connect
@@ -15,10 +15,10 @@ from harness.engine.segment import Referee
 from harness.engine.worker import Allowance, Fault
 from harness.errors import InputError, InvalidAction, ProviderError, Refusal, unknown_name
 from harness.nesting import is_too_deep
-from harness.panels import *  # noqa: F403
+from harness.panels import Block, Facts, Film, Link, Panel, PanelData, Pictures, Plot, Series, Table, Text
 from harness.problem import Extra, Files, Game, Json, Problem
 from harness.protocol import Command, Feature, Protocol
-from harness.results import *  # noqa: F403
+from harness.results import Comparison, Results, StoredRun, StoredTask, Unreadable, compare
 from harness.running.code import Code
 from harness.running.scoring import Score
 from harness.running.session import Session
@@ -29,36 +29,46 @@ from harness.spaces import Box, Discrete
 from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, Source
 from harness.terminal import progress
 from harness.textfiles import python_files, read_text, shell_writing
-from harness.training import *  # noqa: F403
+from harness.training import Learner, Trainer, TrainerSettings, TrainingJob
 
 __all__ = [
     "Agent",
     "Allowance",
     "BatchedRules",
+    "Block",
     "Box",
     "Code",
     "Command",
+    "Comparison",
     "Completed",
     "DataSet",
     "Discrete",
     "Episode",
     "Extra",
+    "Facts",
     "Fault",
     "Feature",
     "Files",
+    "Film",
     "Game",
     "Generated",
     "InputError",
     "Installation",
     "InvalidAction",
     "Json",
+    "Learner",
     "LevelFiles",
+    "Link",
     "Listed",
     "Login",
     "LoginFile",
     "ModelAgent",
     "ModelSettings",
     "OfficialSplits",
+    "Panel",
+    "PanelData",
+    "Pictures",
+    "Plot",
     "PluginSettings",
     "Problem",
     "ProblemSettings",
@@ -69,16 +79,27 @@ __all__ = [
     "Referee",
     "Refusal",
     "RequestRefused",
+    "Results",
     "RunSettings",
     "Score",
+    "Series",
     "Session",
     "Settings",
     "Source",
+    "StoredRun",
+    "StoredTask",
     "SubscriptionSettings",
+    "Table",
     "Task",
+    "Text",
+    "Trainer",
+    "TrainerSettings",
+    "TrainingJob",
+    "Unreadable",
     "UserPath",
     "ask_version",
     "check_problem",
+    "compare",
     "connect",
     "find_program",
     "is_too_deep",

@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 
     from harness.problem import Problem
 
-__all__ = ["Block", "Facts", "Film", "Link", "Panel", "PanelData", "Pictures", "Plot", "Series", "Table", "Text"]
-
 
 @dataclass(frozen=True)
 class Link:

@@ -61,6 +61,8 @@ class Protocol(_Contributor[S], ABC):
     """The terms of one task."""
 
     settings_class: ClassVar[type[PluginSettings]] = PluginSettings
+    lower_is_better: ClassVar[Sequence[str]] = ()
+    """Those of its metrics and figures that are costs, for comparisons."""
     serves_environments: ClassVar[bool] = True
     """Whether the agent may play training episodes itself."""
 

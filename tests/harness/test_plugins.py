@@ -1,8 +1,13 @@
 """A third party's problem, protocol, feature and agent, which use nothing but the public names."""
 
+import re
+import subprocess
+import sys
+
 import pytest
 
-from support import Outcome
+import harness
+from support import ROOT, Outcome
 
 ENTRY_POINTS = """
 [playfield.configs]
@@ -135,3 +140,14 @@ def test_a_providers_outage_is_not_a_score(lab, site):
 def test_a_missing_extra_is_reported_with_its_install_command(lab, site):
     assert "pip install '.[heavy]'" in lab.cli("run", "problem=heavy", status=2, **site).stderr
     assert lab.json("list", **site)["problems"]["heavy"]["available"] is False
+
+
+def test_the_manual_lists_the_public_names_and_importing_them_loads_no_large_library():
+    table = (ROOT / "docs/plugins.md").read_text().partition("| For | Names |")[2].partition("\n\n")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(harness.__all__)
+
+    large = {"jax", "torch", "mujoco", "scipy", "plotly", "fastapi", "numba", "httpx"}
+    look = "import sys, harness; print(*sys.modules)"
+    assert not large & set(
+        subprocess.run([sys.executable, "-c", look], capture_output=True, text=True, check=True).stdout.split()
+    )

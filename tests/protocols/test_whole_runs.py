@@ -9,7 +9,7 @@ import pytest
 
 from harness import Film, Pictures, Table
 from harness.store.verify import verify
-from live_game import PLAN, RUN, UPDATE, replies
+from live_game import PLAN, RUN, UPDATE, corridor, play, plays, replies
 from models import KEYS, Model, do, needs, run
 from protocols.cwm.panels import WORLD_MODEL
 from protocols.vanilla.panels import LIVE_GAME
@@ -187,3 +187,12 @@ def test_the_manuals_own_protocol_works(lab):
 
     (output,) = Outcome(result["run"]).outputs()
     assert (output.count("{'solved': 0}"), "all five" in output) == (5, True)
+
+
+def test_the_report_ranks_fewer_real_actions_first(lab):
+    for name, actions in (("slow", [0, 0, 3]), ("quick", [3])):
+        play(lab, "vanilla", [plays(*actions)], corridor(lab, 1), f"experiment_name={name}")
+    report = lab.json("report", "experiments", "--metric", "real_actions", "--by", "experiment")
+
+    assert report["higher_is_better"] is False
+    assert json.dumps(report).index("quick") < json.dumps(report).index("slow")

@@ -33,7 +33,7 @@ def serve(arguments: Namespace) -> int:
     training = Training(problem, Splits(problem, find_or_make_key()), settings, _no_record)
     token = os.environ.get(TOKEN_VARIABLE) or secrets.token_urlsafe(24)
     api = Api(training, Budget(Limits(max_turns_per_task=None), None, threading.Event()), token, {}, _no_record)
-    with _listener(arguments.port) as listener, closing(api), serving(api.app, listener), suppress(KeyboardInterrupt):
+    with listen_on(arguments.port) as listener, closing(api), serving(api.app, listener), suppress(KeyboardInterrupt):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         lines = [
             f"Serving the training episodes of {settings.problem.name}/{task} until Ctrl-C. In Python:",
@@ -50,7 +50,7 @@ def _no_record(kind: str, /, **fields: object) -> None:
     """Serving is no run, and keeps no log."""
 
 
-def _listener(port: int) -> socket.socket:
+def listen_on(port: int) -> socket.socket:
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except (OSError, OverflowError) as error:

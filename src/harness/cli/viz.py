@@ -26,7 +26,7 @@ def viz(arguments: Namespace) -> int:
     from importlib.metadata import entry_points
 
     from harness.cli.output import emit
-    from harness.cli.problems import _listener
+    from harness.cli.problems import listen_on
     from harness.results import Results
     from harness.server.hosting import serving
 
@@ -39,7 +39,7 @@ def viz(arguments: Namespace) -> int:
     viewers = entry_points(group="playfield.viewers", name="builtin")
     if not viewers:
         raise InputError("the viewer is not installed. Install Playfield again from its checkout: pip install .")
-    with _listener(arguments.port) as listener, suppress(KeyboardInterrupt):
+    with listen_on(arguments.port) as listener, suppress(KeyboardInterrupt):
         app = viewers["builtin"].load()(Results(folder, arguments.data, arguments.trust))
         with serving(app, listener):
             url = f"http://127.0.0.1:{listener.getsockname()[1]}/"

@@ -13,7 +13,7 @@ from harness.results.conditions import Column, columns_of, plays_of_test_lists, 
 from harness.results.entries import Entry, entries_of
 from harness.results.estimates import Estimate, Stratum
 from harness.results.gathering import Gathered
-from harness.results.metrics import BUILT_IN, LOWER_IS_BETTER, RATES, SOLVE_RATE
+from harness.results.metrics import BUILT_IN, RATES, SOLVE_RATE, is_a_cost
 from harness.results.pairs import pairs_of
 from harness.results.run import StoredRun
 from harness.results.spreadsheet import as_csv
@@ -34,7 +34,7 @@ class Comparison:
     def __init__(self, gathered: Gathered, aggregate: str, by: str, baseline: str | None) -> None:
         self._gathered, self._aggregate, self._by = gathered, aggregate, by
         metric = gathered.metric
-        self._is_rate, self._higher_is_better = metric in RATES, metric not in LOWER_IS_BETTER
+        self._is_rate, self._higher_is_better = metric in RATES, not is_a_cost(metric)
         self._columns = columns_of(list(gathered.samples))
         entries, self._notes = entries_of(self._columns, by)
         for entry in entries:
@@ -146,7 +146,7 @@ class Comparison:
             yield f"Ranks are by {ranked}. Without a score on each, and so without a rank: {', '.join(unranked)}."
         if not self._is_rate and metric not in _SPENDING and len({column.problem for column in self._ranked}) > 1:
             yield f"Problems may measure {metric} on different scales, and it is averaged as it stands."
-        if metric not in BUILT_IN:
+        if metric not in BUILT_IN and self._higher_is_better:
             yield f"Ranks and wins take a higher {metric} to be better."
         if not self._baseline and len(entries) > _MOST_ENTRIES_FOR_ALL_PAIRS:
             yield "With so many entries, each is compared only with the first that shares a task with it."

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from harness import plugins
 from harness.engine.episode import FAULTS
 from harness.results.episodes import start_id
 from harness.results.estimates import Sample
@@ -23,8 +24,12 @@ SPENT = ("seconds", "tokens", "cost_usd", "actions", "turns", "tool_calls")
 
 _OF_AN_EPISODE = {"mean_return": "return", "steps": "steps", "decisions": "decisions"}
 BUILT_IN = (SOLVE_RATE, *_OF_AN_EPISODE, "step_ratio", *list(RATES)[1:], *SPENT, "submissions", "cpu_seconds")
-LOWER_IS_BETTER = frozenset(BUILT_IN) - {SOLVE_RATE, "mean_return"}
+_COSTS = frozenset(BUILT_IN) - {SOLVE_RATE, "mean_return"}
 _MOST_METRICS = 200
+
+
+def is_a_cost(metric: str) -> bool:
+    return metric in _COSTS or any(metric in one.lower_is_better for one in plugins.loadable("protocol").values())
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,8 @@ def _own_files(user: int | None) -> dict[str, bytes]:
     uid, gid = (os.getuid(), os.getgid()) if user is None else (user, user)
     files = {f"{_KEEPER_PATH}/_inside/{path.name}": path.read_bytes() for path in INSIDE_PACKAGE.glob("*.py")}
     return files | {
-        "/etc/passwd": f"player:x:{uid}:{gid}::/tmp:/bin/sh\n".encode(),
+        # Some agent programs run their model's commands in the shell that is named here.
+        "/etc/passwd": f"player:x:{uid}:{gid}::/tmp:/bin/bash\n".encode(),
         "/etc/group": f"player:x:{gid}:\n".encode(),
         "/etc/hosts": b"127.0.0.1 localhost sandbox\n::1 localhost\n",
     }

@@ -50,6 +50,7 @@ class Vanilla(Protocol[S]):
 
     settings_class: ClassVar[type[VanillaSettings]] = VanillaSettings
     serves_environments = False
+    lower_is_better = ("real_actions", "actions_to_first_solve", "explorations")
     panels: ClassVar[tuple[Any, ...]] = (LIVE_GAME,)
     driver: ClassVar[str] = "from framework.driver import Driver as get_controller\n"
     """The `solution.py` of frozen code."""
