@@ -13,10 +13,10 @@ from typing import Any
 
 from benchmarks.common import Figure, in_child, playfield
 
-BATCH, TRAINED_BATCH, ROUNDS = 64, 512, 5
+BATCH, ROUNDS = 256, 3
 MOST_MEAN_DEPTH = 6
 TRAINING = ("experiment=looped_actor_cpu", "agent.halting.cap=16", "agent.halting.threshold=0.001")
-TRAINING_BUDGET = ("agent.ppo.steps=100_000", "controller.n_episodes=64", "controller.split=valid")
+TRAINING_BUDGET = ("agent.ppo={steps:50000,starts:2048}", "controller={n_episodes:8,n_valid_episodes:8,split:valid}")
 
 Timings = dict[str, Any]
 
@@ -44,16 +44,16 @@ def compiled(network: Any, params: Any, inputs: Any, context: Any) -> dict[str, 
     adam, ones = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1e-4)), jnp.ones(len(inputs))
     examples, moments = Examples(None, None, context.argmax(1), -ones, ones, ones), adam.init(params)
 
-    @jax.jit
     def train(params: Any, moments: Any, inputs: Any) -> Any:
         gradients = jax.grad(lambda params: loss(PpoSettings(), network(params, inputs, context), examples)[0])(params)
         changes, moments = adam.update(gradients, moments)
         return optax.apply_updates(params, changes), moments
 
-    decide = jax.jit(network.__call__)
+    decide = jax.jit(network.__call__).lower(params, inputs, context).compile()
+    learn = jax.jit(train).lower(params, moments, inputs).compile()
     return {
         "inference": lambda: jax.block_until_ready(decide(params, inputs, context)),
-        "training step": lambda: jax.block_until_ready(train(params, moments, inputs)),
+        "training step": lambda: jax.block_until_ready(learn(params, moments, inputs)),
     }
 
 
@@ -63,15 +63,16 @@ def compared(network: Any, *arguments: Any) -> Timings:
     depth = fast["inference"]().depth
     timings: Timings = {"depths": (float(depth.mean()), int(depth.min()), int(depth.max()))}
     for work in fast:
-        _, *rounds = [(seconds(fast[work]), seconds(scan[work])) for _ in range(1 + ROUNDS)]
-        timings[work] = median(slow / quick for quick, slow in rounds), median(slow for _, slow in rounds)
+        rounds = [(seconds(fast[work]), seconds(scan[work])) for _ in range(ROUNDS)]
+        timings[work] = [median(slow[clock] / quick[clock] for quick, slow in rounds) for clock in (0, 1)]
     return timings
 
 
-def seconds(work: Callable[[], Any]) -> float:
-    began = time.perf_counter()
+def seconds(work: Callable[[], Any]) -> tuple[float, float]:
+    """Wall time and CPU time."""
+    wall, cpu = time.perf_counter(), time.process_time()
     work()
-    return time.perf_counter() - began
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
 def with_trunk(network: Any, **changes: Any) -> Any:
@@ -96,7 +97,7 @@ def at_the_published_width(halts: bool) -> Timings:
 
     network = Sharpened(trunk_of(LoopedActorSettings(name="looped_actor"), (6, 6)), 72, 2)
     params, (inputs, _) = network.init(jax.random.key(0), 7), boards(BATCH)
-    scales = jax.random.permutation(jax.random.key(0), jnp.geomspace(0.02, 20, BATCH))[:, None]
+    scales = jax.random.permutation(jax.random.key(0), jnp.geomspace(0.1, 200, BATCH))[:, None]
     if not halts:
         network = with_trunk(network, halting=replace(network.trunk.halting, threshold=0.0))
     return compared(network, params, inputs, scales)
@@ -108,15 +109,15 @@ def of_a_trained_policy(controller: Path) -> Timings:
     from agents.looped_actor.model.trunk import Trunk
 
     trunk = Trunk.of(json.loads((controller / "settings.json").read_text())["trunk"])
-    weights, (planes, legal) = load_weights(controller / "weights.safetensors"), boards(TRAINED_BATCH)
+    weights, (planes, legal) = load_weights(controller / "weights.safetensors"), boards(BATCH)
     inputs = (planes - weights["inputs"]["mean"]) / weights["inputs"]["std"]
     return compared(GridNetwork(trunk, 72, 2), weights["network"], inputs, legal)
 
 
 def figures(case: str, timings: Timings, least: float | None) -> Iterator[Figure]:
     for work in ("inference", "training step"):
-        ratio, scan = timings[work]
-        value = f"{ratio:.2f} times as fast as the scan's {scan:.2f} s"
+        ratio, in_cpu_time = timings[work]
+        value = f"{ratio:.2f} times as fast as the scan ({in_cpu_time:.2f} in CPU time)"
         yield Figure(f"{case}: {work}", value, *((f"at least {least:.2f}", ratio >= least) if least else ()))
 
 

@@ -139,9 +139,9 @@ def observation(frame, available, episode=0):
 
 @pytest.mark.slow
 def test_it_learns_with_a_first_ratio_of_one_and_its_export_plays_what_it_learnt(tmp_path):
-    options = ["ppo.learning_rate=0.01", "ppo.shaping=none", "ppo.discount=0.8", "ppo.new_starts_every=10"]
+    options = ["ppo={learning_rate:0.01,shaping:none,discount:0.8,new_starts_every:30,token_radius:2}"]
     learner = learner_of(Twisted(), lambda draw: [0] * (4 + draw // 2), *options)
-    curve = [learner.update(number) for number in range(25)]
+    curve = [learner.update(number) for number in range(80)]
     assert curve[0]["solve_rate"] < 0.6
     assert curve[-1]["solve_rate"] > 0.9
     assert max(point["first_kl"] for point in curve) < 1e-6

@@ -11,8 +11,8 @@ from .core import Core, Shape, first_latent
 from .halting import Halting, Progress, Readout, advance, begin
 
 LOOPED, ISO_FLOPS, ISO_PARAM = "looped", "iso_flops", "iso_param"
-_CPU_CHUNK_VALUES = 40_000
-"""A chunk whose latent has about so many values keeps its activations in a CPU's cache."""
+_CPU_CHUNK_VALUES = 160_000
+"""With about so many values in a chunk's latent, a CPU's matrix products are efficient and still fit its cache."""
 _CHUNKS = 8
 
 
