@@ -53,7 +53,7 @@ def left_alone_and_resumed(bench, *overrides):
     return run
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ppo_learns_the_example_plugin_and_killed_and_resumed_it_matches_a_run_left_alone(bench):
     sources = [path for path in EXAMPLE.rglob("*") if path.suffix in (".py", ".yaml")]
     points = (
@@ -71,7 +71,8 @@ def test_ppo_learns_the_example_plugin_and_killed_and_resumed_it_matches_a_run_l
         "controller.n_episodes=16",
     )
 
-    assert run.task_record["agent"]["algorithm"] == "ppo"
+    rates = [values["solve_rate"] for _, values in curves(run) if "solve_rate" in values]
+    assert np.mean(rates[-20:]) > 1.5 * np.mean(rates[1:21])  # In the first rollout, only solved episodes end.
     assert run.summary()["outcomes"]["solved"] + run.summary()["outcomes"]["unsolved"] == run.summary()["episodes"]
 
 

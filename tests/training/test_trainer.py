@@ -120,14 +120,17 @@ def test_a_crashed_run_resumes_from_the_newest_sound_checkpoint(bench):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mishap", ["", "time.sleep(300)"], ids=["between updates", "an update overruns"])
-def test_a_time_limit_ends_in_a_submitted_controller(bench, mishap):
-    limit = "limits.max_seconds_per_task=12"
-    run = bench.run(COUNTER, "agent.updates=100000", "agent.seconds=0.2", limit, MISHAP=mishap)
+@pytest.mark.parametrize(
+    ("mishap", "updates"),
+    [("job.record('leap', seconds_left=45)", 4), ("job.record('leap', seconds_left=17); time.sleep(300)", 1)],
+    ids=["between updates", "an update overruns"],
+)
+def test_a_time_limit_ends_in_a_submitted_controller(bench, mishap, updates):
+    run = bench.run(COUNTER, "limits.max_seconds_per_task=3000", MISHAP=mishap)
 
     assert run.task_record["stop_reason"] == "walltime_limit"
     assert run.events("final_choice")[0]["submission"] == 0
-    assert state_of(run)["updates"] == (1 if mishap else losses(run)[-1][0] // 10)
+    assert state_of(run)["updates"] == updates
     assert run.summary()["solved"] == 4
 
 

@@ -133,6 +133,18 @@ class Counter(harness.Trainer):
     settings_class = CounterSettings
     gpu_counter = "import os; print(os.environ.get('GPUS', 0))"
 
+    def __init__(self, settings, session):
+        super().__init__(settings, session)
+        record = session.record
+
+        def record_and_leap(kind, /, **fields):
+            """Lets a test bring the time limit near without waiting for it."""
+            if kind == "leap":
+                session._task.budget.clock.refund(fields["seconds_left"] - session.left()["seconds"])
+            record(kind, **fields)
+
+        session.record = record_and_leap
+
     @classmethod
     def learner(cls, job):
         time.sleep(float(os.environ.get("SECONDS_TO_START", 0)))

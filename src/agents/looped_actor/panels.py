@@ -11,7 +11,7 @@ from harness import Block, Facts, Link, Panel, PanelData, Plot, Series, Table
 
 _MOST_EPISODES, _MOST_POINTS, _DEEPEST_LISTED = 1000, 40, 5
 _LOOPS = "calls of the core"
-_BAND = "Bands are two standard errors over episodes."
+_BAND = "Bands are two standard errors over episodes; a point of one episode has none."
 
 Depths = list[tuple[int, int]]
 """The step and the depth of each decision of an episode."""
