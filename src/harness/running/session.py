@@ -6,9 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
-from harness.batched import BatchedRules
 from harness.problem import Files, Json
 from harness.running.task import Task
 from harness.sandbox.command import Completed, Program
@@ -83,14 +80,6 @@ class Session:
     def training_starts(self, count: int, draw: int | None = None) -> list[Json]:
         """Starts from `train`, with replacement. The same `draw` gives the same ones again."""
         return self._task.training.starts(count, draw)
-
-    def batched_rules(self) -> BatchedRules | None:
-        """The problem's JAX form, which holds no starts of its own."""
-        return self._task.problem.batched()
-
-    def play_data(self) -> Mapping[str, NDArray[Any]] | None:
-        """The problem's recorded play, for offline learning."""
-        return self._task.problem.play_data()
 
     def count_tool_call(self, name: str, arguments: Json) -> int:
         """Record a tool call and return its number. Past a limit, the turn ends here instead."""
