@@ -1,7 +1,9 @@
 """cwm: validation, acting, simulation, planning, and accuracy on what the model never saw."""
 
+import collections
 import dataclasses
 import enum
+import functools
 import json
 
 import numpy as np
@@ -89,6 +91,7 @@ def test_a_wrong_prediction_stops_the_call_at_that_action_and_returns_to_modelin
     assert (mended["cwm_version"], mended["checked"]) == (2, {"episodes": 1, "steps": 3})
     assert won["metrics"]["solved"], "the action that was predicted wrongly stands, and the State is carried on"
     assert run.summary()["protocol"]["prediction_accuracy"] == 1
+    assert not [name for name in run.summary()["protocol"] if "own_play" in name], "the live episode is not unseen"
     assert verify(run.path).failures == []
 
 
@@ -137,6 +140,7 @@ def test_each_check_refuses_and_the_accepted_model_stays(lab):
         "two different States" in first[3]["message"],
         "Keep less" in first[4]["message"],
     ] == [True] * 3
+    assert "must be under 0.5" in updates[4]["message"]
     assert replies(run, RUN)[-1]["real_actions"] == 1
     assert run.outputs()[-1] == "model_state:State\n"
 
@@ -188,6 +192,59 @@ def test_a_model_that_has_changed_since_it_was_accepted_is_refused(lab):
         True,
         False,
     ]
+    assert "in world_model/rules.py." in replies(run, RUN)[1]["refused"]
+
+
+@slow
+def test_files_in_the_wrong_folder_cost_the_agent_and_not_the_run(lab):
+    calls = [
+        f"{RIGHT}; mv goal.py world_model; cp controller.py world_model; {PLAN}",
+        f"cp world_model/goal.py .; echo 'raise KeyError' | tee world_model/goal.py world_model/controller.py; {PLAN}",
+        acts("return 3", "import goal"),
+        PLAN,
+        f"rm -r world_model; ln -s {'x' * 300} world_model; {UPDATE}",
+    ]
+    overrides = ["protocol.planner.enabled=true", "protocol.stop_when_solved=false"]
+    _, misplaced, planned, played, too_late, linked = replies(
+        play(lab, "cwm", calls, corridor(lab), SINGLE, *overrides)
+    )
+
+    assert "Move world_model/goal.py there" in misplaced["refused"]
+    assert (planned["goal_achieved"], played["metrics"]["solved"]) == (True, True)
+    assert "episode is over" in too_late["refused"]
+    assert "no file world_model/model_state.py" in linked["refused"]
+
+
+@slow
+def test_a_model_is_given_the_same_wherever_it_runs(lab):
+    """As the prompt has it, `obs.frame`; and as they are recorded, plain actions and keys in order."""
+    strict = {
+        "world_model/model_initial_state.py": "right = get_initial_state\ndef get_initial_state(obs):\n"
+        "    assert obs.frame and [*obs] == sorted(obs)\n    return right(obs)",
+        "world_model/model_transition.py": "right = step\ndef step(state, action):\n"
+        "    assert type(action) is int\n    return right(state, action)",
+        "world_model/model_render.py": "right = render\ndef render(state):\n"
+        "    return right(state) | {'available_actions': range(4)}",
+        "goal.py": "import enum\nMove = enum.Enum('Move', 'UP DOWN LEFT RIGHT', start=0)\nactions = lambda state: Move",
+    }
+    read = """
+        from framework.cwm_env import make_cwm_env
+        from goal import Move
+        seen = make_cwm_env(obs_mode=True).step(Move.UP)
+        print(seen.reward, data_api.load_history(1)[0][0].reward, data_api.load_transitions(1)[0]["observation"].info)
+    """
+    calls = [
+        shell_writing(WORLD | {path: WORLD[path] + more for path, more in strict.items()}) + f"\n{UPDATE}; {PLAN}",
+        acts("return goal.Move.UP", "import goal"),
+        python(read),
+    ]
+    limits = ["planner.enabled=true", "planner.max_cwm_calls_per_planner_call=20", "max_actions_per_RunController=2"]
+    run = play(lab, "cwm", calls, "controller.max_moves=3", *(f"protocol.{one}" for one in limits))
+
+    assert [reply["status"] for reply in replies(run)] == ["Accepted", "Completed", "Completed"]
+    assert run.outputs()[2] == "-0.1 None {}\n"
+    assert [(row["outcome"], row["actions"]) for row in run.rows()] == [("unsolved", [0, 0, 0])] * 4
+    assert run.summary()["protocol"]["prediction_accuracy"] == 1
 
 
 @slow
@@ -446,6 +503,8 @@ def test_rewards_and_arrays_are_compared_by_value():
         != key(0.3001, [[1, 1]])
     )
     assert key(-0.0, 0) == key(0, 0) != key(None, 0)
+    # MiniGrid's reward in a 16 by 16 room has ten decimals, the last a 5.
+    assert [n for n in range(2560) if key(1 - 0.9 * (n / 2560), 0) != key((2560 - 0.9 * n) / 2560, 0)] == []
 
 
 @dataclasses.dataclass
@@ -494,3 +553,14 @@ def test_a_states_json_is_tagged_and_a_part_that_grows_is_measured_again():
     for unfit in ({"@tuple": 1}, [len], iter(())):
         with pytest.raises(TypeError):
             sizer.size(unfit)
+
+
+def test_a_cached_property_is_no_part_of_a_state_and_a_deque_or_a_subclass_is():
+    class Cached(Record):
+        twice = functools.cached_property(lambda self: self.a * 2)
+
+    state, sizer = Cached("x" * 100, None), states.Sizer()
+    before = states.text(state), sizer.size(state)
+    assert len(state.twice) == 200
+    assert (states.text(state), sizer.size(state)) == before
+    assert states.text([collections.deque([1]), type("Word", (str,), {})("abc")]) == '[[1],"abc"]'

@@ -111,6 +111,22 @@ def test_limits_on_an_episode_and_on_the_task_and_the_cost_of_a_reset(lab):
     assert verify(run.path).failures == []
 
 
+def test_a_game_that_is_won_and_cannot_be_reset_ends_as_solved_and_the_prompt_gives_its_step_limit(lab, monkeypatch):
+    monkeypatch.setattr("problems.boxoban.problem.Boxoban.reset_actions", (0,))
+    overrides = [SINGLE, "protocol.stop_when_solved=false", "limits.max_actions_per_episode=9"]
+    run = play(lab, "vanilla", [acts("return 3")], corridor(lab), *overrides)
+
+    assert run.task_record["stop_reason"] == "solved"
+    assert "This episode has 9 steps left." in (run.task / "prompt.md").read_text()
+
+
+def test_a_random_controller_that_is_run_again_chooses_anew(lab):
+    calls = [acts("print(random.random()); return 0"), RUN, f"{RESET}; {RUN}"]
+    run = play(lab, "vanilla", calls, corridor(lab), SINGLE, "protocol.max_actions_per_RunController=1")
+
+    assert len({reply["output"] for reply in replies(run, RUN)}) == 3
+
+
 def test_a_call_ends_when_the_task_does(lab):
     run = play(lab, "vanilla", [acts("time.sleep(0.2); return 0")], corridor(lab), "limits.max_seconds_per_task=8")
 

@@ -28,18 +28,16 @@ T = TypeVar("T")
 
 
 def read_code(workspace: Path, entries: Sequence[str], also_in: str = "") -> dict[str, bytes]:
-    """Python files, and those that their import statements name. Bare names are looked for in `also_in` too."""
+    """Python files, and those that their import statements name. `also_in` is searched after the workspace."""
     reopen(workspace)
     folder = UntrustedFolder(workspace)
     listed = folder.entries()
-    real = {path: path for path in listed if path.endswith(".py")}
-    real |= {path.removeprefix(f"{also_in}/"): path for path in [*real] if also_in and path.startswith(f"{also_in}/")}
+    sources = [path for path in listed if path.endswith(".py")]
+    real = {path.removeprefix(f"{also_in}/"): path for path in sources} | {path: path for path in sources}
     found: dict[str, bytes] = {}
 
     def read(name: str) -> bytes:
-        if (path := real.get(name)) is None:
-            raise Refusal(f"there is no file {name}. Write it first.")
-        if path not in found:
+        if (path := real[name]) not in found:
             if objection := listed[path].objection:
                 raise Refusal(f"{path!r} is {objection}. Put an ordinary file in its place.")
             try:
@@ -52,6 +50,8 @@ def read_code(workspace: Path, entries: Sequence[str], also_in: str = "") -> dic
         return found[path] if len(found[path]) <= LARGEST_SOURCE else b""
 
     for entry in entries:
+        if (path := real.get(entry)) != entry:
+            raise Refusal(f"there is no file {entry}. " + (f"Move {path} there." if path else "Write it first."))
         find_needs(entry, real, read, by_string=False)
     return found
 
@@ -73,7 +73,9 @@ class Code:
 
     def play(self, episode: Episode, referee: Referee, allowance: Allowance) -> Ending:
         """One segment, in a fresh worker. An invalid action is among the faults that it can end with."""
-        segment = Segment([episode], self._seed(), allowance.seconds, referee=referee)
+        # Or a controller that explores at random would make the same choices each time that it is run.
+        seed = self._seed(episode.noise_seed, len(episode.actions))
+        segment = Segment([episode], seed, allowance.seconds, referee=referee)
         with closing(self._station(allowance)) as station:
             ending = self._finish(segment.play(station))
         return Ending(ending.fault or segment.faults.get(episode.index), ending.output, ending.cpu_seconds)
@@ -95,8 +97,8 @@ class Code:
             if blamed := self._finish(worker.finish(fault)).fault:
                 raise blamed
 
-    def _seed(self) -> int:
-        return self._run.key.number("code", self._run.settings.seed, self.name)
+    def _seed(self, *place: int) -> int:
+        return self._run.key.number("code", self._run.settings.seed, self.name, *place)
 
     def _station(self, allowance: Allowance) -> Station:
         caps = Caps(allowance.memory_mb, self._run.settings.controller.max_processes, allowance.memory_mb)

@@ -12,7 +12,7 @@ from protocols.cwm.predictions import Trial, predict
 from protocols.cwm.settings import CwmSettings
 from protocols.vanilla.exploration import allowance
 from protocols.vanilla.live import observe
-from protocols.vanilla.workspace.framework.observations import digest, encode
+from protocols.vanilla.workspace.framework.observations import as_recorded, digest, encode
 
 RANDOM_STEPS, _FEWEST_RANDOM_EPISODES = 100, 20
 
@@ -25,7 +25,8 @@ def accuracy(task: Task, settings: CwmSettings, model: Code | None, rows: Iterab
         (start, seed, f"{number} {again}") for again in range(rounds) for number, (start, seed, _) in enumerate(played)
     ]
     figures: dict[str, Json] = {}
-    for suffix, episodes in (("", random), ("_on_own_play", played)):
+    # With one start the final's episode is the live one, which the model was fitted to.
+    for suffix, episodes in ({"": random} if task.has_one_start else {"": random, "_on_own_play": played}).items():
         with progress(f"{task.problem.task}: predicting unseen episodes", len(episodes)) as advance:
             trials = []
             for episode in episodes:
@@ -43,7 +44,7 @@ def _trial(task: Task, start: Json, noise_seed: int, actions: list[Json] | str) 
     """`actions` may be the seed of random ones."""
     episode = task.rebuilt_episode(start, noise_seed)
     with closing(episode.game):
-        first = seen = observe(episode)
+        first = seen = as_recorded(observe(episode))
         digests, rng = [digest(encode(first))], Random(str(actions)[:40])
         for step in range(RANDOM_STEPS if isinstance(actions, str) else len(actions)):
             if episode.done:

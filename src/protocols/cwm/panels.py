@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from harness import Block, Facts, Link, Panel, PanelData, Pictures, Plot, Series, Table, Text
+from harness import Block, Facts, Link, Panel, PanelData, Pictures, Plot, Series, Table, Text, Unreadable
 from protocols.vanilla.panels import MOST_ROWS, experience_of, playback, playback_link, problem_of
 from protocols.vanilla.pictures import draw
 
@@ -18,9 +19,10 @@ def _page(data: PanelData) -> Iterator[Block]:
     elif kind == "diagnostic":
         yield from _diagnostic(data, int(which))
     elif kind == "model":
-        for name in ("state", "initial_state", "transition", "render"):
-            source = data.read(f"protocol/code/{which}/world_model/model_{name}.py").decode(errors="replace")
-            yield Text(f"model_{name}.py", source[:_LONGEST_TEXT], style="code")
+        for name in ("state", "initial_state", "parser", "transition", "render"):
+            with suppress(Unreadable):  # A model has the second or the third.
+                source = data.read(f"protocol/code/{which}/world_model/model_{name}.py").decode(errors="replace")
+                yield Text(f"model_{name}.py", source[:_LONGEST_TEXT], style="code")
     else:
         yield from _overview(data)
 
@@ -32,20 +34,18 @@ def _overview(data: PanelData) -> Iterator[Block]:
     with experience_of(data) as experience:
         facts = {"Phase": experience.fact("phase", "Modeling"), "Accepted versions": experience.fact("version", 0)}
         diagnostics, episodes = experience.count("diagnostics"), [*experience.episodes()][-MOST_ROWS:]
-    for label, name in (
-        ("Unseen, random play", "prediction_accuracy"),
-        ("Unseen, own play", "prediction_accuracy_on_own_play"),
-    ):
-        facts |= {label: f"{final[name]:.1%} of steps predicted"} if final.get(name) is not None else {}
+    for play, name in (("random", "prediction_accuracy"), ("own", "prediction_accuracy_on_own_play")):
+        if final.get(name) is not None:
+            facts[f"Unseen steps predicted, {play} play"] = f"{final[name]:.1%}"
     yield Facts("World model", facts | {"Validations": len(updates), "Counterexamples": diagnostics})
-    yield from _phases(replies)
+    yield from _phases(data)
     rows = [
         (
             Link(f"Model {number}", choice=f"model:{reply['code']}"),
             reply["status"],
             reply["cwm_version"],
             reply["checked"]["steps"],
-            ", ".join(reply.get("failures", {})) or reply.get("error_kind", ""),
+            ", ".join(reply.get("failures", {})) or reply.get("error_kind"),
             reply.get("state_size", {}).get("ratio"),
             next(map(_link, reply.get("counterexamples", [])), None),
         )
@@ -71,10 +71,10 @@ def _overview(data: PanelData) -> Iterator[Block]:
     yield Table("Episodes", ("Playback", "Steps", "Solved"), played)
 
 
-def _phases(replies: list[tuple[str, dict[str, Any]]]) -> Iterator[Block]:
+def _phases(data: PanelData) -> Iterator[Block]:
     changes, actions, versions, spent = [], [0], [0], 0
-    for name, reply in replies:
-        spent += reply.get("real_actions", 0)
+    for event in data.events("exploration", "command_result"):
+        name, reply, spent = event.get("name"), event.get("reply", {}), event.get("real_actions", spent)
         if change := reply.get("phase_change"):
             changes.append((change["to"], name, reply.get("stop_reason") or reply["status"], spent))
         actions.append(spent)

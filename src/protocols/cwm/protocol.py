@@ -1,5 +1,6 @@
 """The cwm protocol: vanilla, with a world model between the controller and the game."""
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -79,8 +80,9 @@ class Cwm(Vanilla[CwmSettings]):
 
     def _model_files(self) -> dict[str, bytes]:
         """`model_parser.py` is an older name for the second."""
-        folder = self.task.workspace / _FOLDER
-        is_older = (folder / "model_parser.py").is_file() and not (folder / "model_initial_state.py").is_file()
+        stem = self.task.workspace / _FOLDER / "model"
+        # Unlike `Path.exists`, this raises nothing for a folder that the agent has locked or linked.
+        is_older = os.path.lexists(f"{stem}_parser.py") and not os.path.lexists(f"{stem}_initial_state.py")
         names = ("state", "parser" if is_older else "initial_state", "transition", "render")
         return self.task.read_code([f"{_FOLDER}/model_{name}.py" for name in names], also_in=_FOLDER)
 
@@ -100,10 +102,11 @@ class Cwm(Vanilla[CwmSettings]):
         if (accepted := self._accepted()) is None or self.phase()["phase"] != ACTING:
             raise Refusal(f"this needs an accepted model. {self.next_step()}.")
         model, own = self._model_files(), self.task.read_code([entry], also_in=_FOLDER)
-        if self.freeze(model).name != accepted.name or any(model.get(name, text) != text for name, text in own.items()):
+        then, now = accepted.files(), self.frozen_form(model)
+        if changed := sorted(name for name in then | now if then.get(name) != now.get(name)):
             raise Refusal(
-                f"the model or one of its imports has changed since version {self.phase()['cwm_version']} was "
-                f"accepted. Put it back, or run `{RUN} UpdateCodeWorldModel`."
+                f"the model has changed since version {self.phase()['cwm_version']} was accepted, in "
+                f"{', '.join(changed[:5])}. Put it back, or run `{RUN} UpdateCodeWorldModel`."
             )
         require_docstring(entry, own[entry], purpose)
         return self.freeze(own | model)
@@ -118,13 +121,16 @@ class Cwm(Vanilla[CwmSettings]):
             self.experience.set_facts(unpredictable=acting.stop_reason)
         elif acting.failure:
             reply |= self._switch(MODELING)
+            self.experience.commit()  # The model runs again below, and a kill then must not leave it in Acting.
             (reply["counterexample"],) = acting.validator.counterexamples(
                 [acting.failure], code, None, acting.predicted
             )
         return reply
 
     def _plan(self) -> Reply:
-        return plan(self._with_the_model(_GOAL, "the goal"), self.settings, self.experience, self.live)
+        code = self._with_the_model(_GOAL, "the goal")
+        self.require_an_open_episode()
+        return plan(code, self.settings, self.experience, self.live)
 
     def example_commands(self) -> list[str]:
         return examples.example_commands(self.task, self.settings.planner.enabled, self.example_ending)

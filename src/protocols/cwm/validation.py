@@ -52,12 +52,15 @@ class Validator:
         counts = Counter(failure.name for failure in failures.values())
         ratio = sizes["state_bytes"] / max(1, sizes["observation_bytes"])
         is_large = sizes["largest_state_bytes"] > self._settings.max_state_bytes_always_allowed
-        if is_large and ratio >= self._settings.threshold_max_state_obs_size_ratio:
+        why: Reply = {}
+        if is_large and ratio >= (most := self._settings.threshold_max_state_obs_size_ratio):
             counts["compression_ratio"] = counts["compression_ratio"] or 1
+            why["message"] = f"The States total {ratio:.2f} of the observations' size, and must be under {most:g}."
         earliest = sorted(failures.values(), key=lambda failure: failure.step)
         shown = earliest[: self._settings.feedback.max_counterexamples]
         return {
             "status": "Refused" if counts else "Accepted",
+            **why,
             "checked": checked,
             "failures": dict(counts),
             "counterexamples": self.counterexamples(shown, code, previous),

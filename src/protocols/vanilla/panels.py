@@ -53,9 +53,8 @@ def _page(data: PanelData) -> Iterator[Block]:
     with experience_of(data) as experience:
         counts = {f"Distinct {name}": experience.count(name) for name in ("observations", "transitions")}
         first_solve, episodes = experience.fact("actions_to_first_solve"), [*experience.episodes()]
-        yield Facts(
-            "Experience", {"Steps": experience.total_steps(), **counts, "Actions to the first solve": first_solve}
-        )
+        spent = {"Real actions": experience.total_steps() + experience.fact("resets", 0)}
+        yield Facts("Experience", {**spent, "To the first solve": first_solve, **counts})
     yield from _progress(calls)
     rows = [
         (

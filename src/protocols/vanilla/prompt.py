@@ -8,11 +8,12 @@ from protocols.vanilla.settings import VanillaSettings
 RUN = "python framework/commands.py"
 
 
-def goal(task: Task, settings: VanillaSettings) -> str:
+def goal(task: Task, settings: VanillaSettings, steps_left: int) -> str:
     informative = task.settings.problem.info_mode == "informative"
     rules = task.problem.describe_rules() if informative else "You are not told the rules. Find them out by playing."
     if task.has_one_start:
         aim = "Solve it in as few real actions as you can. Your result in the live game is your score."
+        aim += f" This episode has {steps_left} steps left."
     else:
         aim = (
             "When the task ends, **the last controller that you ran** is scored on up to "
@@ -34,7 +35,8 @@ runs them. {aim}
 {task.problem.describe_interface()}
 
 An observation is a dict with `frame`, `reward` (None at the start), `is_done`, `available_actions` and `info`. Each
-episode has {starts}. The framework also ends one at its step limit, which `is_done` does not show."""
+episode has {starts}. The framework also ends one at its step limit, which no observation shows: only
+`data_api.summary()` has `steps_left`."""
 
 
 def controller(task: Task, settings: VanillaSettings, receives: str) -> str:
@@ -52,6 +54,7 @@ def controller(task: Task, settings: VanillaSettings, receives: str) -> str:
 `is_done(x)`, which is asked before each action, `act(x)`, which returns the action, and if you like
 `objective_reached(x)`. `x` is {receives}. To play a list, return
 `ExplorationControllerFromListActions(actions)`, from `framework.action_list_controller`.
+What a controller prints is in the reply.
 
 `{RUN} RunController` copies that file and the Python files that it imports, and runs a
 new controller in a sandbox with no workspace, data files, recorded data or network. {lifecycle}

@@ -79,7 +79,7 @@ class Vanilla(Protocol[S]):
 
     def prompt(self) -> str:
         task, settings = self.task, self.settings
-        parts = [prompt.goal(task, settings), *self.method(), prompt.data(task)]
+        parts = [prompt.goal(task, settings, self.live.episode.steps_left), *self.method(), prompt.data(task)]
         parts.append(prompt.ending(task, settings, ends_when_solved=self._ends_when_solved, may_exit=self._may_exit))
         parts += [prompt.first_observation(self.experience.observation(1))] * task.settings.first_obs_in_prompt
         return "\n\n".join(parts)
@@ -143,15 +143,18 @@ class Vanilla(Protocol[S]):
         elif not self._is_continuous and live.episode.actions:
             live.reset("RunController")
         elif live.episode.done and not self.may_reset:
-            task.stop("episode_limit")
+            task.stop("solved" if live.episode.solved else "episode_limit")
         live.save()
 
-    def freeze(self, files: Mapping[str, bytes]) -> Code:
+    def frozen_form(self, files: Mapping[str, bytes]) -> dict[str, bytes]:
         """The agent's files, with the framework's own as they were given."""
         if "solution.py" in files:
             raise Refusal("solution.py is the framework's name in frozen code. Rename your file.")
         own = {name: text.encode() for name, text in self.files().items() if name.startswith("framework/")}
-        return self.task.store_code({**files, **own, "solution.py": self.driver.encode()})
+        return {**files, **own, "solution.py": self.driver.encode()}
+
+    def freeze(self, files: Mapping[str, bytes]) -> Code:
+        return self.task.store_code(self.frozen_form(files))
 
     def controller_code(self) -> Code:
         files = self.task.read_code([CONTROLLER])
@@ -161,10 +164,13 @@ class Vanilla(Protocol[S]):
     def explore(self, code: Code) -> Reply:
         return Exploration(self.task, self.settings, self.experience, self.live).carry_out(code)
 
-    def run_controller(self) -> Reply:
-        code = self.controller_code()
+    def require_an_open_episode(self) -> None:
         if self.live.episode.done:
             raise Refusal(f"this episode is over. Begin another with `{RUN} ResetEnvironment`.")
+
+    def run_controller(self) -> Reply:
+        code = self.controller_code()
+        self.require_an_open_episode()
         self.experience.set_facts(last_controller=code.name)
         reply = self.explore(code)
         progress = {"real_actions": self.task.budget.actions, "code": code.name}

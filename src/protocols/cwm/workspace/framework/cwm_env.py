@@ -4,6 +4,8 @@ import copy
 from typing import Any
 
 from framework import data_api
+from framework.observation import Obs
+from framework.observations import as_recorded
 from framework.world import World
 
 
@@ -17,18 +19,22 @@ class EnvCWM:
         return self._shown()
 
     def step(self, action: Any) -> Any:
-        self.state = self._world.step(self.state, action)
+        self.state = self._world.step(self.state, as_recorded(action))
         return self._shown()
 
     def observation(self) -> dict[str, Any]:
-        return dict(self._world.render(self.state))
+        observation: dict[str, Any] = Obs(self._world.render(self.state))
+        return observation
 
     def _shown(self) -> Any:
         return self.observation() if self._obs_mode else self.state
 
 
 def make_cwm_env(obs_mode: bool = False, initial_state: Any = None) -> EnvCWM:
-    """It begins where the next RunController will. `reset` and `step` give States; with `obs_mode`, observations."""
+    """`reset` and `step` give States; with `obs_mode`, observations.
+
+    It begins where the next RunController will. A controller, which cannot read the record, must give `initial_state`.
+    """
     if initial_state is None:
         observations, actions = data_api.load_history(data_api.summary()["episode_id"])
         initial_state = World().after(observations[0], actions)

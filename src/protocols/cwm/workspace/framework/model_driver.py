@@ -7,7 +7,7 @@ from typing import Any
 
 from framework import states
 from framework.driver import Driver
-from framework.observations import from_engine
+from framework.observations import as_recorded, from_engine
 from framework.patience import describe
 from framework.planner import Planner
 from framework.replaying import Replayer
@@ -31,10 +31,10 @@ class ModelDriver(Driver):
     def act(self, obs: dict[str, Any]) -> dict[str, Any]:
         """Scored: after the first observation, the controller has only what the model predicts."""
         if not self._has_begun:
-            self._state, self._has_begun = self._world.initial(from_engine(obs)), True
+            self._state, self._has_begun = self._world.initial(as_recorded(from_engine(obs))), True
         move: dict[str, Any] = self.scored_move(copy.deepcopy(self._state))
         if "plan" in move:
-            self._state = self._world.step(self._state, copy.deepcopy(move["plan"][0]))
+            self._state = self._world.step(self._state, as_recorded(move["plan"][0]))
         return move
 
     def live_move(self, question: dict[str, Any]) -> dict[str, Any]:
@@ -66,12 +66,11 @@ class ModelDriver(Driver):
 
     def _carried(self, question: dict[str, Any]) -> dict[str, Any]:
         state = self._carry(question)
-        return {"current": copy.deepcopy(self._world.render(state)), "current_size": self._sizer.size(state)}
+        return {"current": as_recorded(self._world.render(state)), "current_size": self._sizer.size(state)}
 
     def _predicted(self, action: Any) -> dict[str, Any]:
-        action = action.tolist() if hasattr(action, "tolist") else copy.deepcopy(action)
-        self._state = self._world.step(self._state, action)
-        return {"predicted": self._world.render(self._state), "size": self._sizer.size(self._state)}
+        self._state = self._world.step(self._state, as_recorded(action))
+        return {"predicted": as_recorded(self._world.render(self._state)), "size": self._sizer.size(self._state)}
 
     def replay(self, question: dict[str, Any]) -> dict[str, Any]:
         def pieces() -> dict[str, Any]:

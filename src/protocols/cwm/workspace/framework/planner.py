@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from framework import states
-from framework.observations import DIGEST_SIZE, digest, encode
+from framework.observations import DIGEST_SIZE, as_recorded, digest, encode
 from framework.patience import Patience
 from framework.world import World
 
@@ -64,7 +64,7 @@ class Planner:
     def _actions(self, node: _Node) -> list[Any]:
         self._patience.calls += 1
         own = getattr(self._goal, "actions", None)
-        return list(own(node.state) if own else node.observation["available_actions"])
+        return list(as_recorded([*(own(node.state) if own else node.observation["available_actions"])]))
 
     def _child(self, node: _Node, action: Any) -> _Node | None:
         self._patience.calls += 1

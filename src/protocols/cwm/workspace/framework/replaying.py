@@ -1,11 +1,11 @@
 """Plays recorded actions through the model. It is never told what really followed: the framework compares."""
 
-import copy
 import pickle
 from contextlib import suppress
 from typing import Any
 
 from framework import states
+from framework.observation import Obs
 from framework.observations import digest, encode, rounded
 from framework.patience import Patience, TookTooLong, describe
 from framework.world import World
@@ -45,7 +45,7 @@ class Replayer:
         state, number = self._state, self._step
         try:
             if piece["first"] is not None:
-                state, number = self._twice("get_initial_state", self._world.initial, piece["first"]), 0
+                state, number = self._twice("get_initial_state", self._world.initial, Obs(piece["first"])), 0
                 digests.append(digest(self._rendered_twice(state)))
                 sizes.append(size(state))
             for action in piece["actions"]:
@@ -89,7 +89,7 @@ class Replayer:
 
     def inspect(self, first: dict[str, Any], actions: list[Any]) -> dict[str, Any]:
         """What the model has before and after the last action."""
-        before, state = None, self._world.initial(copy.deepcopy(first))
+        before, state = None, self._world.initial(first)
         for number, action in enumerate(actions, 1):
             self._patience.calls += 1
             before = shown(state) if number == len(actions) else None

@@ -3,6 +3,8 @@
 import dataclasses
 import enum
 import json
+from collections import deque
+from functools import cached_property
 from typing import Any
 
 _dumps = json.JSONEncoder(separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode
@@ -15,9 +17,9 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, enum.Enum):
         return {"@class": _name(kind), "fields": {"value": plain(value.value)}}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         items = [*map(plain, value)]
-        return items if isinstance(value, list) else {"@tuple": items}
+        return {"@tuple": items} if isinstance(value, tuple) else items
     if isinstance(value, set | frozenset):
         return {"@set": sorted(map(plain, value), key=_dumps)}
     if isinstance(value, dict):
@@ -30,6 +32,8 @@ def plain(value: Any) -> Any:
         return {"@bytes": value.hex()}
     if hasattr(value, "tolist"):
         return plain(value.tolist())
+    if isinstance(value, int | float | str):  # A subclass, whose content is in none of its fields.
+        return value
     return {"@class": _name(kind), "fields": {name: plain(item) for name, item in _fields(value).items()}}
 
 
@@ -46,7 +50,9 @@ def _fields(value: Any) -> dict[str, Any]:
     is_record = dataclasses.is_dataclass(value) or slots or hasattr(value, "__dict__")
     if callable(value) or not is_record:
         raise TypeError(f"a State cannot hold a {type(value).__name__}: use numbers, text, collections and dataclasses")
-    return {name: getattr(value, name) for name in slots} | getattr(value, "__dict__", {})
+    fields = {name: getattr(value, name) for name in slots} | getattr(value, "__dict__", {})
+    # What a cached property has worked out follows from the rest, and filling it in changes nothing.
+    return {name: item for name, item in fields.items() if type(getattr(type(value), name, 0)) is not cached_property}
 
 
 def _slots(kind: type) -> list[str]:
@@ -59,7 +65,7 @@ class Sizer:
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[Any, int]] = {}
-        self._frames: dict[Any, int] = {}
+        self._frames: dict[Any, int | None] = {}
 
     def size(self, value: Any) -> int:
         fields = value if type(value) is dict else getattr(value, "__dict__", None)
@@ -79,9 +85,9 @@ class Sizer:
                 self._frames.clear()
             whole = plain(value)
             own = whole if type(value) is dict else whole.get("fields") if isinstance(whole, dict) else None
-            if own is None or own.keys() != fields.keys():
-                return None
-            self._frames[shape] = _size(whole) - sum(map(_size, own.values()))
+            self._frames[shape] = None
+            if own is not None and own.keys() == fields.keys():
+                self._frames[shape] = _size(whole) - sum(map(_size, own.values()))
         return self._frames[shape]
 
     def _part(self, value: Any) -> int:

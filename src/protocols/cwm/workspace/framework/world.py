@@ -8,16 +8,20 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from framework.observation import Obs
 from framework.observations import rounded
 
 _FOLDER = Path(__file__).parents[1] / "world_model"
 
 
 class _BareNames(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """`import model_state` gives the very module that `import world_model.model_state` does."""
+    """`import model_state` gives the very module that `import world_model.model_state` does.
+
+    A file of that name in the workspace itself comes first.
+    """
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        is_own = path is None and (_FOLDER / f"{name}.py").is_file()
+        is_own = path is None and (_FOLDER / f"{name}.py").is_file() and not (_FOLDER.parent / f"{name}.py").is_file()
         return importlib.machinery.ModuleSpec(name, self) if is_own else None
 
     def exec_module(self, module: ModuleType) -> None:
@@ -30,11 +34,14 @@ sys.meta_path.insert(0, _BareNames())
 class World:
     def __init__(self) -> None:
         if (_FOLDER / "model_initial_state.py").is_file():
-            self.initial = importlib.import_module("world_model.model_initial_state").get_initial_state
+            self._parse = importlib.import_module("world_model.model_initial_state").get_initial_state
         else:
-            self.initial = importlib.import_module("world_model.model_parser").parse
+            self._parse = importlib.import_module("world_model.model_parser").parse
         self.step = importlib.import_module("world_model.model_transition").step
         self.draw = importlib.import_module("world_model.model_render").render
+
+    def initial(self, first: dict[str, Any]) -> Any:
+        return self._parse(first if isinstance(first, Obs) else Obs(first))
 
     def render(self, state: Any) -> dict[str, Any]:
         if not isinstance(observation := self.draw(state), dict):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.connection import request
+from framework.observation import Obs
 from framework.ranges import parse_ranges
 
 Ids = int | str | Iterable[int]
@@ -48,12 +49,13 @@ def list_transition_ids() -> list[int]:
 
 def load_observations(ids: Ids) -> list[dict[str, Any]]:
     """Each has `frame`, `reward`, `is_done`, `available_actions` and `info`."""
-    return _load("observations", ids)
+    return [*map(Obs, _load("observations", ids))]
 
 
 def load_transitions(ids: Ids) -> list[dict[str, Any]]:
     """Each has `transition_id`, `observation_id`, `action`, `next_observation_id`, and the two observations."""
-    return _load("transitions", ids)
+    sides = ("observation", "next_observation")
+    return [one | {side: Obs(one[side]) for side in sides} for one in _load("transitions", ids)]
 
 
 def list_episodes() -> list[dict[str, Any]]:
@@ -63,8 +65,8 @@ def list_episodes() -> list[dict[str, Any]]:
 
 def load_history(episode_id: int, step: int | None = None) -> tuple[list[dict[str, Any]], list[Any]]:
     """An episode's n + 1 observations and n actions; with `step`, only as far as that many actions."""
-    (episode,) = _ask("episodes", after=episode_id - 1, only=episode_id)["items"]
-    steps = _all_pages("steps", episode_id=episode_id)
+    (episode,) = _ask("episodes", only=index(episode_id))["items"]
+    steps = _all_pages("steps", episode_id=index(episode_id))
     if step is not None and not 0 <= step <= len(steps):
         raise ValueError(f"episode {episode_id} has steps 0 to {len(steps)}, and not {step}")
     ids = [episode["start_observation_id"], *(reached for _, reached in steps[:step])]

@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 from framework.observation import Obs
-from framework.observations import from_engine
+from framework.observations import as_recorded, from_engine
 from framework.patience import Patience, describe
 
 
@@ -52,7 +52,7 @@ class Driver:
             return {"stop": "goal_achieved" if reached else reason, "reached": reached}
         if not self._planned:
             self.patience.calls += 1
-            self._planned += self._actions_in(self._controller.act(seen))
+            self._planned += as_recorded(self._actions_in(self._controller.act(seen)))
         return {"action": self._planned.popleft()}
 
     def _ask(self, method: str, seen: Any) -> bool | None:

@@ -1,6 +1,7 @@
 """When two observations are equal. The framework and the sandbox use this one file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -13,10 +14,20 @@ DIGEST_SIZE = 12
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
+    for kind in (int, float, str):
+        if isinstance(value, kind):
+            return kind(value)
+    if isinstance(value, Sequence):
+        return list(value)
     raise TypeError(f"a {type(value).__name__} is not plain data")
 
 
 encode = msgspec.json.Encoder(enc_hook=_plain, order="sorted").encode
+
+
+def as_recorded(value: Any) -> Any:
+    """A copy in the form that the record gives back: no tuples, arrays or enums, and keys in order."""
+    return msgspec.json.decode(encode(value))
 
 
 def from_engine(observation: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,9 +39,15 @@ def from_engine(observation: Mapping[str, Any]) -> dict[str, Any]:
 def rounded(observation: dict[str, Any]) -> dict[str, Any]:
     """A reward is equal to nine decimals, so that the order of a sum does not matter."""
     reward = observation.get("reward")
-    if isinstance(reward, float) and (reward != (short := round(reward, 9)) or not reward):
-        return observation | {"reward": float(short) + 0.0}
+    if isinstance(reward, float) and (reward != (short := _nine_decimals(reward)) or not reward):
+        return observation | {"reward": short}
     return observation
+
+
+@lru_cache(maxsize=1024)
+def _nine_decimals(reward: float) -> float:
+    # Nudged, or the last bit would decide a tie such as 1 - 0.9 / 2560.
+    return round(float(reward) + 1e-12, 9) + 0.0
 
 
 def digest(encoded: bytes) -> bytes:
