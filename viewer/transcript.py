@@ -147,3 +147,10 @@ def call_input(call: Event) -> list[tuple[str, str, str]]:
     rest = {name: value for name, value in given.items() if name not in long}
     parts = [("", text(rest), "json")] if rest or not long else []
     return parts + [(name if len(given) > 1 else "", given[name], languages.get(name, file_language)) for name in long]
+
+
+def verdict(result: Any) -> str:
+    """How a framework command went, where its reply says so."""
+    reply = mapping(mapping(result).get("reply"))
+    said = [reply.get("stop_reason") or reply.get("status"), reply.get("message")]
+    return ": ".join(part[:200] for part in said if isinstance(part, str))

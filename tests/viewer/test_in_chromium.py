@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from live_game import RESET, SINGLE, UPDATE, changed, corridor, play, plays
 from support import Outcome, wait_until
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -220,6 +221,45 @@ def test_a_plugin_adds_a_film_to_a_command(page, site):
     expect(shown).to_have_text("frame 10")
     page.keyboard.press(" ")
     expect(command.locator("output")).to_have_text("3 / 3")
+
+
+def test_the_live_game_the_world_model_and_a_calls_playback(page, site):
+    wrong = changed(
+        "transition", "right = step\ndef step(state, action): return right(state, action * (state.reward is None))"
+    )
+    older = "cd world_model; sed s/get_initial_state/parse/ model_initial_state.py > model_parser.py; rm model_initial_state.py; cd .."
+    calls = [f"{wrong}\n{older}; {UPDATE}; {RESET}", plays(3, 3, 3), UPDATE]
+    folder = site.lab.folder / "modelled"
+    run = play(site.lab, "cwm", calls, corridor(site.lab), SINGLE, f"output_root={folder}")
+
+    def card(title):
+        return page.locator(".card", has=page.get_by_role("heading", name=title, exact=True))
+
+    with site.serving(folder) as page.origin:
+        page.visit(f"/run/conversation?run={run.path.relative_to(folder)}&task={run.name}")
+        call, refused = (page.locator("[data-command]").nth(number) for number in (2, 3))
+        expect(call.locator(".excerpt")).to_have_text("prediction_mismatch: 2 real actions.")
+        expect(refused.locator(".excerpt")).to_have_text("Refused")
+        expect(page.locator("#jumps .bad")).to_have_text("refused")
+        call.get_by_role("button", name="Load controller playback").click()
+        expect(call.locator("figure:visible")).to_contain_text("Step 0: the start")
+        expect(call.locator("figure:visible")).to_be_in_viewport(ratio=1)
+        page.keyboard.press("End")
+        expect(call.locator("figure:visible")).to_contain_text("Step 2: after action 3, reward -0.1")
+
+        follow(page, page.get_by_role("link", name="Live game").click)
+        expect(card("Experience").locator("dd").first).to_have_text("3")
+        expect(card("Controller calls").locator("td")).to_have_text(
+            ["Call 1", "2", "2", "3", "prediction_mismatch", "no"]
+        )
+
+        follow(page, page.get_by_role("link", name="CWM").click)
+        expect(card("Phases").locator("tr").last.locator("td").last).to_have_text("3")
+        expect(page.locator("figcaption")).to_have_text(["Before action 3", "Predicted", "Observed"])
+        assert card("Accepted versions").bounding_box()["width"] == card("Phases").bounding_box()["width"]
+        follow(page, page.get_by_role("link", name="Model 1").click)
+        expect(card("model_parser.py")).to_contain_text("def parse")
+        page.goto("about:blank")
 
 
 def test_every_panel_fits_a_phone_in_the_dark(page, site):

@@ -13,7 +13,8 @@ from viewer.task_data import command_links, panels_of
 
 router = APIRouter()
 _JUMPS_AT_ONCE = 1500
-_HELPERS = {name: getattr(transcript, name) for name in ("excerpt", "headline", "call_input", "total", "LONGEST_TEXT")}
+_NAMES = ("excerpt", "headline", "call_input", "total", "verdict", "LONGEST_TEXT")
+_HELPERS = {name: getattr(transcript, name) for name in _NAMES}
 Offset = Annotated[int | None, Query(ge=0, lt=1 << 62)]
 
 

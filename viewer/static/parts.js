@@ -40,7 +40,11 @@ document.addEventListener("click", ({ target }) => {
   button.disabled = true;
   button.textContent = button.dataset.busy;
   const place = button.parentElement;
-  loadInto(place, button.dataset.loads).then(() => one(".film", place)?.focus({ preventScroll: true }));
+  loadInto(place, button.dataset.loads).then(() => {
+    const film = one(".film", place);
+    film?.focus({ preventScroll: true });
+    film?.scrollIntoView({ block: "nearest" });
+  });
 });
 
 // `toggle` does not bubble, so it is caught on its way down.

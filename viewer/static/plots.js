@@ -38,7 +38,7 @@ function tracesOf(series, place, figure) {
     y: series.y,
     name: asText(series.name),
     type: series.style === "bars" ? "bar" : "scatter",
-    mode: !isLine ? "markers" : x.length <= 30 && shape === "linear" ? "lines+markers" : "lines",
+    mode: !isLine ? "markers" : x.length <= 30 ? "lines+markers" : "lines",
     line: { color: colour(tone), width: 2, shape, dash: DASHES[Math.floor(place / COLOURS) % DASHES.length] },
     marker: { color: colour(tone, series.style === "bars" ? 0.72 : 1), size: isLine ? 6 : 10 },
     cliponaxis: false,
@@ -79,6 +79,8 @@ function layoutOf(figure) {
   const xs = figure.series.flatMap((series) => series.x);
   const hasNames = xs.some((x) => typeof x === "string");
   const isCounted = !hasNames && xs.every((x) => Number.isInteger(x) && Math.abs(x) <= 10);
+  const ys = figure.series.flatMap((series) => [series.y, series.low ?? [], series.high ?? []].flat());
+  const countsFew = !figure.percent && !figure.log_y && ys.every((y) => Number.isInteger(y) && Math.abs(y) <= 5);
   return {
     font,
     paper_bgcolor: "rgba(0,0,0,0)",
@@ -104,6 +106,7 @@ function layoutOf(figure) {
     yaxis: {
       ...axis(figure.y_label),
       type: figure.log_y ? "log" : "linear",
+      ...(countsFew && { dtick: 1 }),
       ...(figure.percent && { tickformat: ".3~%" }),
       ...(figure.percent && !figure.log_y && { range: [0, 1.01] }),
     },
