@@ -36,7 +36,9 @@ from problems.boxoban.rules import Sokoban
 from protocols.cwm.differences import differences
 from protocols.cwm.predictions import Trial, predict
 from protocols.cwm.settings import Feedback
+from protocols.cwm.validation import Validator
 from protocols.cwm.workspace.framework import states
+from protocols.vanilla.experience import Experience
 from protocols.vanilla.workspace.framework.observations import digest, encode, rounded
 
 slow = pytest.mark.slow
@@ -93,6 +95,21 @@ def test_a_wrong_prediction_stops_the_call_at_that_action_and_returns_to_modelin
     assert run.summary()["protocol"]["prediction_accuracy"] == 1
     assert not [name for name in run.summary()["protocol"] if "own_play" in name], "the live episode is not unseen"
     assert verify(run.path).failures == []
+
+
+@slow
+def test_a_wrong_prediction_is_on_record_before_its_counterexample_is_made(lab, monkeypatch):
+    real, phases = Validator.counterexamples, []
+
+    def counterexamples(*arguments):
+        (store,) = lab.folder.glob("experiments/dev/latest/*/protocol/experience.sqlite3")
+        phases.append(Experience.of_untrusted(store.read_bytes()).fact("phase"))
+        return real(*arguments)
+
+    monkeypatch.setattr(Validator, "counterexamples", counterexamples)
+    play(lab, "cwm", [stepping("action = 0"), plays(3)], corridor(lab))
+
+    assert phases == [None, "Modeling"], "what a resume would find after a kill there"
 
 
 @slow
