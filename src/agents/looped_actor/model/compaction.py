@@ -35,7 +35,10 @@ def compacted(call: Call, halting: Halting, chunk: int, params: Any, tokens: Any
         end, tape = run(params, tokens, reading, taped=True)
         return (end.latent, end.depth), (params, tokens, tape, end.depth)
 
-    loop.defvjp(forward, lambda kept, gradients: (*_backward(call, chunk, *kept, gradients[0]), None))
+    def backward(kept: tuple[Any, Any, Any, Any], gradients: tuple[Any, Any]) -> tuple[Any, Any, None]:
+        return *_backward(call, chunk, *kept, gradients[0]), None
+
+    loop.defvjp(forward, backward)
     latent, depth = loop(params, tokens, jax.lax.stop_gradient((readout.params, readout.context, readout.wanted)))
     return latent, depth
 
