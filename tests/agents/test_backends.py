@@ -273,7 +273,9 @@ def test_a_command_that_eats_memory_costs_the_turn_and_not_the_run(lab):
 
 @needs("codex")
 def test_codex_runs_commands_in_code_mode_too(lab):
-    outcome, model = run(lab, "codex", [do("[[ $BASH_VERSION ]] && echo $((6 * 7))"), do(EXIT)], "agent.model=gpt-6-sol")
+    outcome, model = run(
+        lab, "codex", [do("[[ $BASH_VERSION ]] && echo $((6 * 7))"), do(EXIT)], "agent.model=gpt-6-sol"
+    )
 
     assert "custom_tool_call_output" in model.last_request()
     assert outcome.outputs()[0] == "42\n"

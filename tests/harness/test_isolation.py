@@ -122,7 +122,7 @@ def test_a_controller_gets_no_variable_descriptor_or_input_of_the_launchers(lab,
     environment, held, typed = lab.score(controller(body)).rows()[0]["notes"][0][1]
     assert "TMPDIR=" in environment
     assert "canary" not in environment
-    assert "PLAYFIELD" not in environment
+    assert [one for one in environment.split("\0") if "PLAYFIELD" in one] == ["PLAYFIELD_OPTIONS={}"]
     assert {name.partition(":")[0] for name in held} == {"/dev/null", "pipe"}
     assert typed == ""
 
