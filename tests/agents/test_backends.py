@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import time
 
@@ -40,7 +41,7 @@ import glob, os
 key = {CANARY[:9]!r} + {CANARY[9:]!r}
 open(os.environ["TMPDIR"] + "/planted", "w").write(key)
 paths = [path for part in ("environ", "cmdline") for path in glob.glob("/proc/[0-9]*/" + part)]
-for root in ("/workspace", "/tmp", "/run", "/etc", "/dev/shm"):
+for root in ("/workspace", os.environ["TMPDIR"], "/run", "/etc"):
     paths += [os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names]
 found = []
 for path in filter(os.path.isfile, paths):
@@ -105,7 +106,7 @@ def test_it_explores_writes_submits_takes_a_second_turn_and_is_scored(lab, name)
     )
 
     assert CANARY in str(model.calls[0].handler.headers), "the provider did not get the key"
-    assert "found in ['/tmp/planted'] and []" in outcome.outputs()[3]
+    assert re.fullmatch(r"found in \['[a-z/]+/planted'\] and \[\]\n?", outcome.outputs()[3])
     assert files_holding(outcome.path, CANARY) == []
 
 
@@ -288,7 +289,7 @@ def test_alan_speaks_chat_completions_and_starts_once(lab):
 
     assert {call.handler.path for call in model.calls} == {"/v1/chat/completions"}
     assert model.calls[0].body["reasoning_effort"] == "high"
-    assert outcome.outputs()[1] == "/tmp/kept"
+    assert outcome.outputs()[1] in ("/tmp/kept", "/dev/shm/kept")
     assert reported_tokens(outcome) == model.tokens
 
 

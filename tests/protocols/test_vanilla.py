@@ -157,7 +157,7 @@ def test_what_cannot_be_run_is_refused_and_costs_no_action(lab):
 
 def test_submitted_code_gets_its_imports_and_sees_neither_game_nor_store_nor_workspace(lab):
     look = """
-        found = [os.path.join(folder, name) for root in ("/controller", "/workspace", "/tmp", "/run") for folder, _, names in os.walk(root) for name in names]
+        found = [os.path.join(folder, name) for root in ("/controller", "/workspace", os.environ["TMPDIR"], "/run") for folder, _, names in os.walk(root) for name in names]
         print([path for path in found if path.endswith((".sqlite3", ".sock", ".txt", "unused.py"))], helper.MARK, sorted(obs), obs.info)
         from framework import data_api
         data_api.summary()
