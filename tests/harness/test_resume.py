@@ -58,11 +58,16 @@ def test_a_half_scored_final_keeps_its_episodes_and_ends_as_an_undisturbed_one(l
     assert (verify(outcome.path).failures, verify(outcome.path).not_checked) == ([], [])
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
-@pytest.mark.parametrize("during", ["submissions/1", "selection/1", "final"])
+@pytest.mark.parametrize(
+    ("during", "ending"),
+    [
+        ("submissions/1", signal.SIGINT),
+        ("final", signal.SIGKILL),
+        pytest.param("submissions/1", signal.SIGKILL, marks=pytest.mark.exhaustive),
+        pytest.param("selection/1", signal.SIGKILL, marks=pytest.mark.exhaustive),
+    ],
+)
 def test_a_run_goes_on_from_where_it_was_and_repeats_nothing(lab, during, ending):
-    if ending == signal.SIGINT and during != "submissions/1":
-        pytest.skip("a kill is the harder case")
     calls = [
         writes("solution.py", RANDOM) + SUBMIT,
         "# %% turn",

@@ -41,7 +41,7 @@ class Transcript:
         """`call` is the program's id for it. Past a limit, the turn ends here instead."""
         self._has_worked()
         if call not in self._numbers:
-            self._numbers[call] = self._session.count_tool_call(str(name), arguments)
+            self._numbers[call] = self._session.count_tool_call(str(name), arguments, is_made=True)
 
     def tool_result(self, call: str, output: str, status: int | None) -> None:
         self._has_worked()

@@ -94,6 +94,7 @@ class Gateway:
                     return await send({"type": "http.response.body"})
             # A reply that is left unfinished drops the connection, which no program can take for success.
             if not has_begun and (reason := self._budget.stop_reason()):
+                await asyncio.wait([hangs_up], timeout=0.5)  # Its report of the last tool call may be on its way.
                 self._budget.stop(reason)
                 await asyncio.wait([hangs_up], timeout=1)  # It is being killed, and need not fail first.
                 raise _Refused(f"the task has ended ({reason})")

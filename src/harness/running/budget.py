@@ -115,12 +115,15 @@ class Budget:
         if limit is not None and spent >= limit:
             self.stop(reason)
 
-    def spend_tool_call(self) -> bool:
-        if self.stop_reason() is None:
-            self._stop_at("tool_call_limit", self.tool_calls, self._limits.max_tool_calls)
-        if self._reason is None:
-            self.tool_calls += 1
-        return self._reason is None
+    def spend_tool_call(self, *, is_made: bool) -> bool:
+        """One that is made already counts though the task has ended, since it may be what ended it."""
+        if self.stop_reason() and not is_made:
+            return False
+        if self.tool_calls >= (self._limits.max_tool_calls or float("inf")):
+            self.stop("tool_call_limit")
+            return False
+        self.tool_calls += 1
+        return True
 
     def spend_tokens(self, tokens: int, cost_usd: float | None, *, estimated: bool) -> None:
         """One cost that is unknown makes the sum unknown."""

@@ -81,10 +81,13 @@ class Session:
         """Starts from `train`, with replacement. The same `draw` gives the same ones again."""
         return self._task.training.starts(count, draw)
 
-    def count_tool_call(self, name: str, arguments: Json) -> int:
-        """Record a tool call and return its number. Past a limit, the turn ends here instead."""
+    def count_tool_call(self, name: str, arguments: Json, *, is_made: bool = False) -> int:
+        """Record a tool call and return its number. Past a limit, the turn ends here instead.
+
+        `is_made` is for a program's report, which can come after the call has run.
+        """
         budget = self._task.budget
-        if not budget.spend_tool_call():
+        if not budget.spend_tool_call(is_made=is_made):
             raise Stopped
         self.record("tool_call", id=budget.tool_calls, name=name, input=arguments)
         return budget.tool_calls
