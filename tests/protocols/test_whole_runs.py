@@ -10,7 +10,7 @@ import pytest
 from harness import Film, Pictures, Table
 from harness.store.verify import verify
 from live_game import PLAN, RUN, UPDATE, corridor, play, plays, replies
-from models import KEYS, Model, do, needs, run
+from models import KEYS, Model, backend, do, needs, run
 from protocols.cwm.panels import WORLD_MODEL
 from protocols.vanilla.panels import LIVE_GAME
 from support import EXIT, ROOT, SUBMIT, Outcome
@@ -94,6 +94,15 @@ def test_codex_plays_cwm(lab, canary_keys):
         outcome.summary()["protocol"]["prediction_accuracy"],
         outcome.summary()["example_given"],
     ) == (3, 1, False)
+
+
+@pytest.mark.parametrize("name", [backend("claude"), backend("codex")])
+def test_a_program_may_repeat_a_command_in_its_next_call_and_not_in_the_same(lab, canary_keys, name):
+    steps = [do(RUN), do(RUN), do(RUN, RUN), do(f"{RUN}; {RUN}; {RUN}")]
+    outcome, _ = run(lab, name, steps, "protocol=vanilla", "limits.max_turns_per_task=1")
+
+    refused = ["refused" in reply for reply in replies(outcome)]
+    assert (refused[:5], refused[-1]) == ([False] * 5, True)
 
 
 def as_typed(lab, line, steps, **variables):
