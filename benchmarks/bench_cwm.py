@@ -1,83 +1,86 @@
 """Validating a world model in its sandbox, beside a bare loop over the same model and the same steps."""
 
-import os
+import gc
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
+from random import Random
 from statistics import median
+from typing import Any
 
-from benchmarks.common import Figure, in_child, playfield
-from harness import python_files, shell_writing
-from harness.store.events import read_events
-from problems import boxoban
+from benchmarks.common import Figure, in_child
+from harness import Task
+from harness.config import load_settings
+from harness.running.experiment import _begin
+from protocols.cwm import Cwm
 from protocols.vanilla.experience import Experience
 
-WORLD = Path(boxoban.__file__).parent / "world"
-SIZES, ROUNDS, STEPS_AN_EPISODE = (25_000, 50_000, 100_000), 3, 120
-COMMAND = "python framework/commands.py"
-AT_RANDOM = '''"""Plays at random."""
-import random
-class get_controller:
-    def act(self, state): return random.randrange(4)
-'''
-# One connection, and no new Python for each of the 800 calls that play the steps.
-PLAY = """python - <<'END'
-from framework import data_api
-from framework.connection import request
-while data_api.summary()["n_total_transitions"] < %d:
-    request("POST", "/v1/commands/RunController")
-END"""
+SIZES, ROUNDS = (25_000, 50_000, 100_000), 7
 
 
-def bare_loop(store: Path, wanted: int) -> tuple[float, int]:
-    """Step, render and compare, with the observations in memory already. Its seconds, and its steps."""
-    sys.path.insert(0, str(WORLD))
-    sys.dont_write_bytecode = True
+def in_memory(experience: Experience) -> list[Any]:
+    episodes = []
+    for episode in experience.episodes():
+        later = [experience.observation(step[4]) for step in experience.steps(episode.id)]
+        episodes.append((experience.observation(episode.first), experience.actions(episode.id), later))
+    return episodes
+
+
+def bare_loop(episodes: list[Any]) -> float:
+    """Step, render and compare, with the observations in memory already."""
     from world_model.model_initial_state import get_initial_state
     from world_model.model_render import render
     from world_model.model_transition import step
 
-    experience, episodes, steps = Experience.open(store), [], 0
-    for episode in experience.episodes():
-        if steps < wanted:
-            later = [experience.observation(one[4]) for one in experience.steps(episode.id)]
-            episodes.append((experience.observation(episode.first), experience.actions(episode.id), later))
-            steps += episode.n_steps
-    times = []
-    for _ in range(ROUNDS):
-        began = time.perf_counter()
-        for first, actions, later in episodes:
-            state = get_initial_state(first)
-            assert render(state) == first
-            for action, observed in zip(actions, later, strict=True):
-                state = step(state, action)
-                assert render(state) == observed
-        times.append(time.perf_counter() - began)
-    return median(times), steps
+    began = time.perf_counter()
+    for first, actions, later in episodes:
+        state = get_initial_state(first)
+        assert render(state) == first
+        for action, observed in zip(actions, later, strict=True):
+            state = step(state, action)
+            assert render(state) == observed
+    return time.perf_counter() - began
+
+
+def timings(folder: Path) -> list[tuple[int, list[tuple[float, float]]]]:
+    """For each size its steps, and each round's seconds: those of the whole command, and of the bare loop."""
+    settings = load_settings(["protocol=cwm", "protocol.one_command_per_tool_call=false", f"output_root='{folder}'"])
+    found, rng = [], Random(0)
+    with _begin(settings, None, (), (), command="run") as (run, problems):
+        task = Task(run, *problems[0])
+        with closing(Cwm(settings.protocol, task)) as protocol:
+            for name, text in {**protocol.files(), **task.example_world_model()}.items():
+                (task.workspace / name).parent.mkdir(exist_ok=True)
+                (task.workspace / name).write_text(text)
+            sys.path.insert(0, str(task.workspace))
+            live, update = protocol.live, protocol.commands()["UpdateCodeWorldModel"]
+            for size in SIZES:
+                while task.budget.actions < size:
+                    while not live.episode.done:
+                        live.episode.step(rng.randrange(4))
+                        live.record_step()
+                    live.reset("RunController")
+                episodes, rounds = in_memory(protocol.experience), []
+                gc.freeze()  # The bare loop's data is no part of a real run, and must not slow its collections.
+                for _ in range(ROUNDS):
+                    began = time.perf_counter()
+                    assert update({})["checked"]["steps"] == task.budget.actions
+                    rounds.append((time.perf_counter() - began, bare_loop(episodes)))
+                found.append((task.budget.actions, rounds))
+    return found
 
 
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
-    update = f"{COMMAND} UpdateCodeWorldModel"
-    calls = [shell_writing({**python_files(WORLD), "controller.py": AT_RANDOM}), update]
-    for size in SIZES:
-        calls += [PLAY % size, *[update] * ROUNDS]
-    (folder / "script.sh").write_text("\n# %%\n".join(calls))
-    settings = ["protocol=cwm", "protocol.one_command_per_tool_call=false", "controller.n_episodes=1"]
-    result, _ = playfield(folder, "run", f"agent.script={os.fspath(folder / 'script.sh')}", *settings)
-    task = Path(result["run"], "generated")
-    events = [one for one in read_events(task / "events.jsonl") if one.get("name") == "UpdateCodeWorldModel"][2:]
-    assert all(one["reply"]["status"] == "Accepted" for one in events[1::2])
-    seconds = [ended["time"] - began["time"] for began, ended in zip(events[::2], events[1::2], strict=True)]
     costs = []
-    for number, size in enumerate(SIZES):
-        ours = median(seconds[number * ROUNDS : (number + 1) * ROUNDS])
-        bare, steps = in_child(bare_loop, task / "protocol/experience.sqlite3", size)
+    for steps, rounds in in_child(timings, folder):
+        ours, bare = map(median, zip(*rounds, strict=True))
+        ratios = [one / other for one, other in rounds]
         costs.append(ours / steps)
-        target = ("at most 3 times", ours <= 3 * bare) if size == SIZES[-1] else ()
-        yield Figure(
-            f"validating {steps:,} transitions", f"{ours:.2f} s; bare {bare:.2f} s; {ours / bare:.2f} times", *target
-        )
+        target = ("at most 3 times", median(ratios) <= 3) if steps >= SIZES[-1] else ()
+        value = f"{ours:.2f} s; bare {bare:.2f} s; {median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
+        yield Figure(f"validating {steps:,} transitions", value, *target)
     growth = costs[-1] / costs[0]
     yield Figure("time a transition, most against fewest", f"{growth:.2f} times", "at most 1.25", growth <= 1.25)

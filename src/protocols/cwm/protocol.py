@@ -92,7 +92,7 @@ class Cwm(Vanilla[CwmSettings]):
 
     def _update(self) -> Reply:
         code = self.freeze(self._model_files())
-        reply = Validator(self.settings, self.experience).validate(code, self._accepted())
+        reply = Validator(self.settings, self.experience).validate(code, self._accepted)
         if reply["status"] == "Accepted":
             self.experience.set_facts(model=code.name, version=self.experience.fact("version", 0) + 1)
             reply |= self._switch(ACTING)

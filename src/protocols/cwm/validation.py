@@ -1,15 +1,16 @@
 """Checks a model against all recorded experience."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
 from harness import Code, Fault, Json, is_too_deep
 from protocols.cwm.differences import differences
 from protocols.cwm.predictions import Call, Trial, predict
 from protocols.cwm.settings import CwmSettings
-from protocols.vanilla.experience import Experience, Step, actions_of
+from protocols.vanilla.experience import Experience, Step, StoredEpisode, actions_of
 from protocols.vanilla.exploration import allowance, fault_in
 from protocols.vanilla.workspace.framework.observations import digest, encode
 
@@ -34,14 +35,14 @@ class Validator:
         limit = settings.threshold_max_state_obs_size_ratio * max(observation, self._mean_size)
         return state > settings.max_state_bytes_always_allowed and state >= limit
 
-    def validate(self, code: Code, previous: Code | None) -> Reply:
+    def validate(self, code: Code, previous: Callable[[], Code | None]) -> Reply:
         checked = {"episodes": 0, "steps": 0}
         sizes = {"state_bytes": 0, "observation_bytes": 0, "largest_state_bytes": 0}
         failures: dict[bytes, Failure] = {}
         try:
-            with self._calling(code) as call:
+            with self._calling(code) as call, self._trials() as trials:
                 seconds = self._settings.execution.max_seconds_per_call
-                for trial in predict(call, self._trials(), seconds, repeats=True):
+                for trial in predict(call, trials, seconds, repeats=True):
                     if failure := self._judge(trial, checked, sizes):
                         # Episodes with the same history up to here fail for the same reason.
                         history = encode([trial.observed.hex()[:24], trial.actions[: failure.step]])
@@ -63,7 +64,7 @@ class Validator:
             **why,
             "checked": checked,
             "failures": dict(counts),
-            "counterexamples": self.counterexamples(shown, code, previous),
+            "counterexamples": self.counterexamples(shown, code, previous()) if shown else [],
             "state_size": sizes | {"ratio": round(ratio, 4)},
         }
 
@@ -74,12 +75,20 @@ class Validator:
             allowance(self._settings, max(execution.max_seconds_per_UpdateCodeWorldModel, scaled), name)
         )
 
-    def _trials(self) -> Iterator[Trial]:
+    @contextmanager
+    def _trials(self) -> Iterator[Iterator[Trial]]:
+        """They are read from the store while the model works on earlier ones."""
+        reader = ThreadPoolExecutor(1)
+        try:
+            yield reader.map(self._trial, self._experience.episodes())
+        finally:
+            reader.shutdown(cancel_futures=True)
+
+    def _trial(self, episode: StoredEpisode) -> Trial:
         experience = self._experience
-        for episode in experience.episodes():
-            steps, (first, size) = experience.steps(episode.id), experience.digest_and_size(episode.first)
-            observed, sizes = first + b"".join([step[5] for step in steps]), [size, *[step[6] for step in steps]]
-            yield Trial((episode.id, sizes), experience.observation(episode.first), actions_of(steps), observed)
+        steps, (first, size) = experience.steps(episode.id), experience.digest_and_size(episode.first)
+        observed, sizes = first + b"".join([step[5] for step in steps]), [size, *[step[6] for step in steps]]
+        return Trial((episode.id, sizes), experience.observation(episode.first), actions_of(steps), observed)
 
     def _judge(self, trial: Trial, checked: dict[str, int], totals: dict[str, int]) -> Failure | None:
         episode, observation_sizes = trial.label

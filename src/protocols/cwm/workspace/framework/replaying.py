@@ -1,7 +1,6 @@
 """Plays recorded actions through the model. It is never told what really followed: the framework compares."""
 
 import pickle
-from contextlib import suppress
 from typing import Any
 
 from framework import states
@@ -11,23 +10,34 @@ from framework.patience import Patience, TookTooLong, describe
 from framework.world import World
 
 _REPEAT_EVERY = 10
+_Snapshot = tuple[type | None, bytes] | str
 
 
 class NotRepeatable(Exception):
     pass
 
 
-def _snapshot(value: Any) -> bytes | str:
+def _snapshot(value: Any) -> _Snapshot:
     """Quick, and equal only for equal values. It never leaves this process."""
-    with suppress(pickle.PicklingError, AttributeError, TypeError):
-        return pickle.dumps(value, 5)
-    return str(states.text(value))
+    kind = type(value)
+    try:
+        if kind.__base__ is object and "__dict__" in kind.__dict__ and "__slots__" not in kind.__dict__:
+            return kind, pickle.dumps(value.__dict__, 5)  # Naming a class takes pickle longer than all the rest.
+        return None, pickle.dumps(value, 5)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return str(states.text(value))
 
 
-def _are_equal(snapshot: bytes | str, value: Any) -> bool:
+def _are_equal(snapshot: _Snapshot, value: Any) -> bool:
     if snapshot == _snapshot(value):
         return True
-    return bool(states.text(value) == (snapshot if isinstance(snapshot, str) else states.text(pickle.loads(snapshot))))
+    if isinstance(snapshot, str):
+        return bool(states.text(value) == snapshot)
+    kind, earlier = snapshot[0], pickle.loads(snapshot[1])
+    if kind is not None:
+        fields, earlier = earlier, object.__new__(kind)
+        earlier.__dict__.update(fields)
+    return bool(states.text(value) == states.text(earlier))
 
 
 class Replayer:

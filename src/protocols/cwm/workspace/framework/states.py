@@ -69,7 +69,7 @@ class Sizer:
 
     def size(self, value: Any) -> int:
         fields = value if type(value) is dict else getattr(value, "__dict__", None)
-        if not fields or (frame := self._frame(value, fields)) is None:
+        if not fields or (frame := self._frames.get((type(value), *fields)) or self._frame(value, fields)) is None:
             return self._part(value)
         known = self._known
         for item in fields.values():

@@ -52,6 +52,6 @@ def _nine_decimals(reward: float) -> float:
 
 def digest(encoded: bytes) -> bytes:
     """The same for 1 and 1.0."""
-    if b".0" in encoded:
+    if (point := encoded.find(b".")) >= 0 and encoded.find(b".0", point) >= 0:  # One byte is found far sooner.
         encoded = encoded.replace(b".0,", b",").replace(b".0]", b"]").replace(b".0}", b"}")
     return blake2b(encoded, digest_size=DIGEST_SIZE).digest()
