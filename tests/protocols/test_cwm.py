@@ -109,7 +109,7 @@ def test_a_wrong_prediction_is_on_record_before_its_counterexample_is_made(lab, 
     monkeypatch.setattr(Validator, "counterexamples", counterexamples)
     play(lab, "cwm", [stepping("action = 0"), plays(3)], corridor(lab))
 
-    assert phases == [None, "Modeling"], "what a resume would find after a kill there"
+    assert phases == ["Modeling"], "what a resume would find after a kill there"
 
 
 @slow
