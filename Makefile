@@ -48,7 +48,7 @@ test-all: install install-all chromium lint
 
 test-arc: install install-arc
 	@$(MAKE) --no-print-directory VENV=$$(dirname $(ARC_BIN)) install-gymnasium install-codex install-dev
-	@$(ARC_BIN)/python -m pytest -k "arc_agi or no_games_source"
+	@$(ARC_BIN)/python -m pytest -n auto --maxprocesses 4 -k "arc_agi or no_games_source"
 
 lint: install-dev
 	$(BIN)/ruff check .

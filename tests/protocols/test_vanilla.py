@@ -307,3 +307,11 @@ def test_ranges_read_back(ids):
 def test_what_is_no_range_is_refused(text):
     with pytest.raises(ValueError, match="Write them as"):
         parse_ranges(text)
+
+
+def test_a_live_game_that_cannot_be_reset_ends_the_task_at_its_step_limit(lab, monkeypatch):
+    monkeypatch.setattr("problems.boxoban.Boxoban.reset_actions", (0,))
+    run = play(lab, "vanilla", [acts("return 0"), RUN], corridor(lab), SINGLE)
+
+    assert (stops(run), run.task_record["stop_reason"]) == ([("environment_done", 120)], "episode_limit")
+    assert run.summary()["solved"] == 0
