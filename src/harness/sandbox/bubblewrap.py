@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -60,8 +61,8 @@ class Bubblewrap(Backend):
             command += ["--perms", "1777", "--tmpfs", folder]
         for path, content in _own_files(user).items():
             command += ["--dir", os.path.dirname(path), "--perms", "0444", "--file", passed(content), path]
-        shields = self._shields()
-        command += self._view_arguments(shields)
+        shields = self._shields(policy.readable)
+        command += self._view_arguments(shields, policy.readable)
         command += ["--bind" if is_agent else "--ro-bind", str(policy.folder), _FOLDERS[policy.role]]
         command += ["--ro-bind", str(policy.api_socket), _API_SOCKET] if policy.api_socket else []
         command += ["--ro-bind", str(policy.relay.socket), _RELAY_SOCKET] if policy.relay else []
@@ -86,30 +87,26 @@ class Bubblewrap(Backend):
             _RELAY_SOCKET if policy.relay else None,
         )
 
-    def _shields(self) -> set[Path]:
+    def _shields(self, readable: Sequence[Path]) -> set[Path]:
         """Folders in a temporary folder that lead to something visible, and must not be writable."""
         return {
             Path(folder, path.relative_to(folder).parts[0])
             for folder in _TEMPORARY
-            for path in (*self._view.visible, *self._view.links)
+            for path in (*self._view.visible, *self._view.links, *readable)
             if Path(folder) in path.parents
         }
 
-    def _view_arguments(self, shields: set[Path]) -> list[str]:
+    def _view_arguments(self, shields: set[Path], readable: Sequence[Path]) -> list[str]:
         view = self._view
-        covers = sorted(shields - {*view.visible, *view.links})
-        arguments = [word for folder in covers for word in ("--tmpfs", str(folder))]
-        for path in view.visible:
-            arguments += ["--dir", str(path.parent), "--ro-bind", str(path), str(path)]
-        for path, target in view.links.items():
-            arguments += ["--dir", str(path.parent), "--symlink", target, str(path)]
-        for path in view.masked:
-            if path.is_dir():
-                covers.append(path)
-                arguments += ["--tmpfs", str(path)]
-            else:
-                arguments += ["--ro-bind", os.devnull, str(path)]
-        return arguments + [word for folder in covers for word in ("--remount-ro", str(folder))]
+        covers = {*(shields - {*view.visible, *view.links}), *filter(Path.is_dir, view.masked)} - {*readable}
+        mounts = {path: ["--symlink", target] for path, target in view.links.items()}
+        mounts |= {path: ["--ro-bind", str(path)] for path in view.visible}
+        mounts |= {path: ["--ro-bind", os.devnull] for path in view.masked}
+        mounts |= {path: ["--tmpfs"] for path in covers}
+        mounts |= {path: ["--ro-bind", str(path)] for path in readable}
+        # In this order, what lies deeper is mounted later, and wins.
+        arguments = [word for path in sorted(mounts) for word in ("--dir", str(path.parent), *mounts[path], str(path))]
+        return arguments + [word for folder in sorted(covers) for word in ("--remount-ro", str(folder))]
 
 
 def _own_files(user: int | None) -> dict[str, bytes]:

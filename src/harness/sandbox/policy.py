@@ -39,6 +39,8 @@ class Policy:
     relay: Relay | None = None
     gpu: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
+    readable: tuple[Path, ...] = ()
+    """More absolute paths to read, each at its own path and in whole, even inside a hidden folder."""
 
 
 @dataclass(frozen=True)
