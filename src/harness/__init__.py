@@ -1,6 +1,7 @@
 """Playfield's public Python API: what a problem, protocol, agent or viewer is written against."""
 
 from harness.agent import Agent
+from harness.audit.checks import Check, Finding
 from harness.authoring import check_problem, connect
 from harness.backends.client import RequestRefused
 from harness.backends.finding import ask_version, find_program
@@ -37,6 +38,7 @@ __all__ = [
     "BatchedRules",
     "Block",
     "Box",
+    "Check",
     "Code",
     "Command",
     "Comparison",
@@ -50,6 +52,7 @@ __all__ = [
     "Feature",
     "Files",
     "Film",
+    "Finding",
     "Game",
     "Generated",
     "InputError",

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from harness.problem import Files, Json, Problem
 from harness.settings import PluginSettings, RunSettings, Settings
 
 if TYPE_CHECKING:
+    from harness.audit.checks import Check
     from harness.panels import Panel
+    from harness.results import StoredTask
     from harness.running.task import Task
 
 Command: TypeAlias = Callable[[dict[str, Json]], dict[str, Json]]
@@ -69,6 +71,14 @@ class Protocol(_Contributor[S], ABC):
     @classmethod
     def check_problem(cls, settings: S, problem: Problem[Any], start: Callable[[int], Json]) -> None:
         """Raise `InputError` for a task that can't work. `start(n)` is a training start. Nothing is written yet."""
+
+    @classmethod
+    def audit(cls, task: StoredTask) -> Iterable[Check]:
+        """Its own checks of a stored task, which is untrusted and may be unfinished.
+
+        They end every run too. An exception is listed as a check that was not made.
+        """
+        return ()
 
     def example_commands(self) -> list[str]:
         """Shell commands that play the task well with the problem's examples, for the scripted agent."""

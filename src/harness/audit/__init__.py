@@ -1,0 +1,1 @@
+"""Whether a score can be believed: contamination, conduct and lineage."""
