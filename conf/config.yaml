@@ -18,6 +18,7 @@ seed: 0
 output_root: experiments
 experiment_name: dev
 parallel_workers: 1
+n_attempts_per_task: 1
 
 problem:
   tasks: []
@@ -34,6 +35,7 @@ limits:
   max_seconds_per_task: null
   max_tokens: null
   max_cost_usd: null
+  max_sweep_cost_usd: null
   max_actions_per_task: null
   max_actions_per_episode: null
   experiment_deadline_unix: null
@@ -47,7 +49,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${output_root}/.sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
+    dir: ${output_root}/.sweeps/${now:%Y-%m-%d_%H-%M-%S}
     subdir: ""
   job:
     name: playfield

@@ -1,30 +1,34 @@
 """Turns Hydra's composed configuration into typed settings."""
 
+import copy
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hydra import compose, initialize
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
-from omegaconf import DictConfig, OmegaConf
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 from yaml import YAMLError
 
 from harness import extras, plugins
 from harness.errors import InputError, unknown_name
+from harness.problem import Extra
 from harness.settings import ProblemSettings, RunSettings, Settings
 
 CONFIG_NAME = "config"
 _GROUPS: tuple[plugins.Kind, ...] = ("agent", "problem", "protocol")
+_LAUNCHERS = {"ray": Extra("ray", ["ray", "hydra_plugins"]), "submitit": Extra("slurm", ["submitit", "hydra_plugins"])}
 
 S = TypeVar("S", bound=Settings)
 
@@ -52,6 +56,8 @@ def hydra_session(overrides: Sequence[str], own_folder: Path | None = None) -> I
         ) from error
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if group == "hydra/launcher" and (lack := extras.missing(_LAUNCHERS.get(name.partition("_")[0]))):
+            raise InputError(f"this launcher {lack}") from error
         raise InputError(unknown_name(group or "config", name, error.options or [])) from error
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise InputError(_explain(error, overrides)) from error
@@ -104,22 +110,27 @@ def load_settings(overrides: Sequence[str] = (), own_folder: Path | None = None)
         return settings_from(_compose(overrides))
 
 
-def sweep_jobs(overrides: Sequence[str], own_folder: Path | None = None) -> list[list[str]]:
-    """The overrides of each job that a sweep on the command line stands for."""
+@contextmanager
+def config_loader(overrides: Sequence[str], own_folder: Path | None) -> Iterator[ConfigLoader]:
     with hydra_session(overrides, own_folder), initialize(config_path=None, version_base="1.3"):
-        parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-        choices = [
-            [f"{one.get_key_element()}={value}" for value in one.sweep_string_iterator()]
-            if one.is_discrete_sweep()
-            else [str(one.input_line)]
-            for one in parser.parse_overrides(list(overrides))
-            if not one.is_interval_sweep()
-        ]
-    return [list(job) for job in product(*choices)]
+        yield GlobalHydra.instance().config_loader()
+
+
+def load_whole(loader: ConfigLoader, overrides: Sequence[str]) -> DictConfig:
+    """One job's configuration, with Hydra's own under `hydra`."""
+    return loader.load_configuration(CONFIG_NAME, list(overrides), RunMode.RUN, from_shell=False)
 
 
 def settings_from(config: DictConfig) -> RunSettings:
-    return settings_from_values(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    if "hydra" not in config:
+        return settings_from_values(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    own = copy.deepcopy(config)
+    HydraConfig.instance().set_config(copy.deepcopy(config))  # For ${hydra:...}.
+    with open_dict(own):
+        del own["hydra"]
+    settings = settings_from(own)
+    OmegaConf.copy_cache(own, config)
+    return settings
 
 
 def settings_from_values(values: Any) -> RunSettings:

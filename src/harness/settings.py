@@ -93,6 +93,8 @@ class Limits(Settings):
     """A model's tokens in one task: input, cached or not, and output."""
     max_cost_usd: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """What those tokens cost at `agent.price`."""
+    max_sweep_cost_usd: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """What all tasks of a run or a sweep cost together. Those that it stops get no score, and can be resumed."""
     max_actions_per_task: PositiveInt | None = None
     """Actions spent exploring."""
     max_actions_per_episode: PositiveInt | None = None
@@ -164,7 +166,9 @@ class RunSettings(Settings):
     experiment_name: FolderName = "dev"
     """The folder under `output_root` that groups runs."""
     parallel_workers: Annotated[int, Field(ge=1, le=256)] = 1
-    """Tasks that run at once."""
+    """Tasks that run at once on this machine, of one run or of a sweep's."""
+    n_attempts_per_task: Annotated[int, Field(ge=1, le=10_000)] = 1
+    """Runs of the same settings, each with a seed of its own."""
 
 
 def step_limit(own_limit: int, settings: RunSettings, *, scored: bool) -> int:

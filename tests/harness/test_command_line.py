@@ -109,8 +109,14 @@ def test_a_sweep_writes_a_run_for_each_job_on_the_same_episodes(lab):
 
 def test_runs_that_start_in_the_same_second_get_a_folder_each(lab):
     settings = lab.settings()
+
+    def start(_):
+        with RunFolder.create(settings, find_or_make_key()) as folder:
+            folder.begin(False, [])
+        return folder.path
+
     with ThreadPoolExecutor(8) as pool:
-        paths = list(pool.map(lambda _: RunFolder.create(settings, find_or_make_key()).path, range(16)))
+        paths = list(pool.map(start, range(16)))
     assert len(set(paths)) == 16 > len({path.name[:19] for path in paths})
     assert (paths[0].parent / "latest").resolve() in paths
 
@@ -129,7 +135,8 @@ def test_an_interrupt_exits_1_is_recorded_and_leaves_nothing_running(lab, phase,
     assert "INTERRUPTED" in stdout
     assert "Traceback" not in stderr
     assert not processes_with(f"sleep\0{mark}")
-    (path,) = lab.folder.glob("experiments/dev/2*")
+    path, second = sorted(lab.folder.glob("experiments/dev/2*"))
+    assert Outcome(second).record["state"] == "waiting"
     assert (Outcome(path).record["state"], list(path.rglob(".complete"))) == ("interrupted", [])
 
 

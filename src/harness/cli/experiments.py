@@ -4,100 +4,116 @@ import os
 import shlex
 import sys
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import hydra
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from hydra.core.utils import env_override
 
 from harness.cli.output import columns, emit
-from harness.config import CONFIG_NAME, composed, hydra_session, load_settings, settings_from, sweep_jobs
-from harness.errors import InputError, PlayfieldError
+from harness.config import CONFIG_NAME, composed, hydra_session
+from harness.errors import InputError
 from harness.running import resuming
 from harness.running.experiment import Result, check_run, check_score, run_experiment, score_controller
 from harness.settings import RunSettings
-from harness.terminal import note
+from harness.splits.key import find_key
+from harness.store.run_folder import DONE
+from harness.store.sweep_folder import SweepFolder, is_sweep
+from harness.sweeps.planning import plan
+from harness.sweeps.sweeping import Sweep
 
 _MOST_METRICS_SHOWN = 6
 
 
 def run(arguments: Namespace) -> int:
-    return _launch(arguments, check_run, run_experiment)
+    return _launch(arguments, check_run, run_experiment, command="run")
 
 
 def score(arguments: Namespace) -> int:
-    return _launch(arguments, partial(check_score, arguments.path), partial(score_controller, arguments.path))
+    path, facts = arguments.path, {"command": "score", "scored": str(arguments.path.resolve())}
+    return _launch(arguments, partial(check_score, path), partial(score_controller, path), **facts)
 
 
 def resume(arguments: Namespace) -> int:
-    result = resuming.resume(arguments.run, arguments.overrides)
-    emit(arguments, result, _describe(result, with_overrides=False))
-    return 0 if result["state"] in ("finished", "dry_run") else 1
+    if is_sweep(arguments.run):
+        return _sweep(arguments, SweepFolder.read(arguments.run, find_key()), arguments.overrides)
+    return _end(arguments, resuming.resume(arguments.run, arguments.overrides))
 
 
-def _launch(arguments: Namespace, check: Callable[[RunSettings], None], job: Callable[[RunSettings], Result]) -> int:
+def _launch(
+    arguments: Namespace, check: Callable[[RunSettings], None], job: Callable[[RunSettings], Result], **facts: str
+) -> int:
     overrides, folder = arguments.overrides, arguments.config_dir
     if arguments.resolve and not arguments.cfg:
         raise InputError("--resolve goes with --cfg job.")
     if folder and not folder.is_dir():
         raise InputError(f"--config-dir: {folder} is not a folder. Check the path.")
+    if arguments.cfg:
+        _show_configuration(arguments)
+        return 0
+    planned = plan(overrides, folder, multirun=arguments.multirun)
+    if not planned.is_sweep:
+        ((own_overrides, settings),) = planned.jobs
+        with env_override(planned.config.hydra.job.env_set):
+            return _end(arguments, job(settings) | {"overrides": own_overrides})
+    with env_override(planned.config.hydra.job.env_set):
+        for _, settings in planned.jobs:
+            check(settings)
+    return _sweep(arguments, planned.write(**facts), [])
+
+
+def _end(arguments: Namespace, result: Result) -> int:
+    is_done = result["state"] in DONE
+    emit(arguments, result, [*_describe(result), *([] if is_done else [_how_to_go_on(result["run"])])])
+    return 0 if is_done else 1
+
+
+def _sweep(arguments: Namespace, folder: SweepFolder, overrides: list[str]) -> int:
+    common = set.intersection(*(set(job.overrides) for job in folder.jobs)) if len(folder.jobs) > 1 else set()
+
+    def show(result: Result) -> None:
+        if not arguments.json and (result["state"] != "waiting" or "error" in result):
+            own = " ".join(override for override in result["overrides"] if override not in common)
+            emit(arguments, {}, [f"\n== {own}", *_describe(result)])
+
+    results = Sweep(folder, show).carry_out(overrides)
+    states = Counter(result["state"] for result in results)
+    lines = [f"\nJobs: {', '.join(f'{count} {state}' for state, count in states.items())}."]
+    if states["finished"]:
+        groups = sorted({str(Path(result["run"]).parent) for result in results})
+        lines.append(f"To compare them: playfield report {shlex.join(groups)}")
+    if not (is_done := states.keys() <= set(DONE)):
+        lines.append(_how_to_go_on(str(folder.path)))
+    emit(arguments, {"sweep": str(folder.path), "runs": results}, lines)
+    return 0 if is_done else 1
+
+
+def _how_to_go_on(path: str) -> str:
+    return f"To go on with it: playfield resume {shlex.quote(path)}"
+
+
+def _show_configuration(arguments: Namespace) -> None:
+    overrides, folder = arguments.overrides, arguments.config_dir
     if arguments.cfg == "job" and arguments.json:
         emit(arguments, composed(overrides, folder, resolve=arguments.resolve), [])
-        return 0
-    results: list[Result] = []
-    errors: list[PlayfieldError] = []
-
-    def carry_out(config: DictConfig) -> None:
-        own_overrides = list(HydraConfig.get().overrides.task)
-        try:
-            result = job(settings_from(config))
-        except PlayfieldError as error:  # Kept from Hydra, which would add lines of its own.
-            errors.append(error)
-            if arguments.multirun:
-                note(f"Not started: {' '.join(own_overrides)}: {error}")
-            return
-        results.append(result | {"overrides": own_overrides})
-        if not arguments.json:
-            emit(arguments, {}, _describe(results[-1], with_overrides=arguments.multirun))
-        if result["state"] == "interrupted":
-            raise KeyboardInterrupt  # The rest of a sweep must not start.
-
-    flags = ["--multirun"] * arguments.multirun + ["--resolve"] * arguments.resolve
-    flags += ["--cfg", arguments.cfg] if arguments.cfg else []
-    if arguments.multirun and not arguments.cfg:
-        for one_job in sweep_jobs(overrides, folder):  # A typo in the last job must not wait for hours.
-            check(load_settings(one_job, folder))
-    try:
-        _through_hydra(carry_out, flags, overrides, folder)
-    except KeyboardInterrupt:
-        if not results or results[-1]["state"] != "interrupted":
-            raise
-    if errors and not results:
-        raise errors[0]
-    if arguments.json and results:
-        emit(arguments, {"runs": results} if arguments.multirun else results[0], [])
-    return 0 if not errors and all(result["state"] in ("finished", "dry_run") for result in results) else 1
-
-
-def _through_hydra(
-    task: Callable[[DictConfig], None], flags: list[str], overrides: list[str], folder: Path | None
-) -> None:
-    """Hydra takes its arguments from `sys.argv`, and lets errors through only when told to."""
+        return
+    flags = ["--multirun"] * arguments.multirun + ["--resolve"] * arguments.resolve + ["--cfg", arguments.cfg]
+    # Hydra takes its arguments from `sys.argv`, and lets errors through only when told to.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     original, sys.argv = sys.argv, ["playfield", *flags, *overrides]
     try:
         with hydra_session(overrides, folder):
-            hydra.main(config_path=None, config_name=CONFIG_NAME, version_base="1.3")(task)()
+            hydra.main(config_path=None, config_name=CONFIG_NAME, version_base="1.3")(lambda _: None)()
     finally:
         sys.argv = original
 
 
-def _describe(result: Result, with_overrides: bool) -> Iterator[str]:
-    if with_overrides:
-        yield f"\n== {' '.join(result['overrides'])}"
+def _describe(result: Result) -> Iterator[str]:
+    if "error" in result and all(task.get("error") != result["error"] for task in result["tasks"].values()):
+        yield f"\nFailed: {result['error']}"
     for task, record in result["tasks"].items():
         if record["state"] == "dry_run":
             yield f"\n{task}: dry run. See {task}/prompt.md and {task}/workspace/ in the run folder."
@@ -107,8 +123,6 @@ def _describe(result: Result, with_overrides: bool) -> Iterator[str]:
             yield f"\n{record['final']['problem']}/{task}"
             yield from columns(_score_rows(record["final"], record))
     yield f"\nRun folder: {result['run']}"
-    if result["state"] not in ("finished", "dry_run"):
-        yield f"To go on with it: playfield resume {shlex.quote(result['run'])}"
 
 
 def _score_rows(summary: dict[str, Any], record: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -124,7 +138,8 @@ def _score_rows(summary: dict[str, Any], record: dict[str, Any]) -> Iterator[tup
     if optimality := summary["optimality"]:
         compared = f"{optimality['solved_optimally']:,} of {optimality['episodes']:,} solved in the fewest"
         yield "Steps", f"{optimality['ratio']:.2f} times the optimum; {compared}"
-    yield "CPU time", f"{summary['cpu_seconds'] / summary['episodes'] * 1000:,.1f} ms an episode"
+    if timed := summary["episodes"] - summary.get("resumed_at", 0):
+        yield "CPU time", f"{summary['cpu_seconds'] / timed * 1000:,.1f} ms an episode"
     if metrics := list(summary["metrics"].items()):
         shown = ", ".join(f"{name} {value:.4g}" for name, value in metrics[:_MOST_METRICS_SHOWN])
         yield "Metrics", shown + ", ..." * (len(metrics) > _MOST_METRICS_SHOWN)

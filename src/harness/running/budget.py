@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from harness.errors import Refusal
 from harness.settings import Limits
 
 _SECONDS_TO_FINISH_A_TOOL = 5
+INTERRUPTIONS = ("interrupted", "agent_api", "usage_limit", "sweep_cost_limit", "loop_crash")
+"""After one of these a resumed agent goes on. Any other reason was its own end."""
 
 
 class Clock:
@@ -68,6 +70,8 @@ class Budget:
         self.estimated_tokens: int = spent.get("estimated_tokens", 0)
         self.cost_usd: float | None = spent.get("cost_usd", 0.0)
         self.idle_turns = 0
+        self.shared_cap: Callable[[], str | None] = lambda: None
+        """Gives a reason once the money that is shared with other tasks is spent."""
         self.start_clock()
 
     def start_clock(self) -> None:
@@ -96,20 +100,29 @@ class Budget:
             self.stop("stop_file", gently=True)
         return self._reason
 
+    def is_interrupted(self) -> bool:
+        return self.stop_reason() in INTERRUPTIONS
+
     def must_kill(self) -> bool:
         return self.stop_reason() is not None and time.monotonic() >= self._kill_at
 
     def may_take_a_turn(self) -> bool:
         self._stop_at("loop_limit", self.turns, self._limits.max_turns_per_task)
-        self.may_ask_the_model()
+        self._stop_at_the_models_limits()
         self._stop_at("no_tool_progress", self.idle_turns, self._limits.max_consecutive_no_tool_turns)
-        return self.stop_reason() is None
+        return self.may_ask_the_model()
 
     def may_ask_the_model(self) -> bool:
+        self._stop_at_the_models_limits()
+        # What others spent must not lower this agent's score, so it gets none until it can go on.
+        if self.stop_reason() is None and (objection := self.shared_cap()):
+            self.fail("sweep_cost_limit", objection)
+        return self.stop_reason() is None
+
+    def _stop_at_the_models_limits(self) -> None:
         self._stop_at("tool_call_limit", self.tool_calls, self._limits.max_tool_calls)
         self._stop_at("token_limit", self.tokens, self._limits.max_tokens)
         self._stop_at("cost_limit", self.cost_usd or 0, self._limits.max_cost_usd)
-        return self.stop_reason() is None
 
     def _stop_at(self, reason: str, spent: float, limit: float | None) -> None:
         if limit is not None and spent >= limit:

@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass
 
+from harness.running.shared_cap import SharedCap
 from harness.sandbox.policy import Backend
 from harness.settings import RunSettings
 from harness.splits.key import Key
@@ -18,3 +19,4 @@ class Run:
     agent_backend: Backend
     """The same, but that it also shows the agent's program."""
     cancel: threading.Event
+    shared_cap: SharedCap | None = None

@@ -1,11 +1,10 @@
 """A whole run: checks first, then the run folder, then its tasks."""
 
-import os
+import shlex
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,15 +13,18 @@ from harness import extras, plugins
 from harness.errors import Cancelled, InputError, PlayfieldError, Refusal
 from harness.problem import Json, Problem
 from harness.running.context import Run
+from harness.running.shared_cap import SharedCap
 from harness.running.task import Task
+from harness.running.threads import side_by_side
 from harness.running.turns import AgentRun
 from harness.sandbox.choice import backend_for, secret_paths
 from harness.sandbox.unconfined import Unconfined
 from harness.settings import RunSettings
 from harness.splits.key import find_or_make_key
 from harness.splits.splitting import Splits
+from harness.store.disk import lack_of_room
 from harness.store.files import Damaged
-from harness.store.run_folder import RunFolder
+from harness.store.run_folder import DONE, RunFolder
 from harness.store.snapshot import ENTRY, Selection
 from harness.terminal import note
 
@@ -43,13 +45,18 @@ def check_run(settings: RunSettings) -> None:
         plugins.load("feature", name).check(options, settings)
 
 
-def run_experiment(settings: RunSettings, resumed: RunFolder | None = None, overrides: Sequence[str] = ()) -> Result:
+def run_experiment(
+    settings: RunSettings,
+    resumed: RunFolder | None = None,
+    overrides: Sequence[str] = (),
+    cancel: threading.Event | None = None,
+) -> Result:
     programs: Sequence[Path] = ()
     if resumed is None or not all("metrics" in task for task in resumed.record["tasks"].values()):
         check_run(settings)  # Once every agent has stopped, its program and its key are not needed.
         if not settings.dry_run:
             programs = plugins.load("agent", settings.agent.name).program_paths(settings.agent)
-    with _begin(settings, resumed, overrides, programs, command="run") as (run, problems):
+    with _begin(settings, resumed, overrides, cancel, programs, command="run") as (run, problems):
         return _carry_out(run, problems, lambda run, task: AgentRun(run, task).carry_out())
 
 
@@ -61,17 +68,22 @@ def check_score(path: Path, settings: RunSettings) -> None:
 
 
 def score_controller(
-    path: Path, settings: RunSettings, resumed: RunFolder | None = None, overrides: Sequence[str] = ()
+    path: Path,
+    settings: RunSettings,
+    resumed: RunFolder | None = None,
+    overrides: Sequence[str] = (),
+    cancel: threading.Event | None = None,
 ) -> Result:
     """Score a file, with what it needs, or a whole folder."""
     selection = cache(lambda: _select(path, settings))
-    if resumed is None:
+    if resumed is None or not resumed.has_begun:
         selection()
 
     def score(run: Run, task: Task) -> None:
         task.submissions.score_as_final(lambda target: selection().freeze(target))
 
-    with _begin(settings, resumed, overrides, (), command="score", scored=str(path.resolve())) as (run, problems):
+    scored = str(path.resolve())
+    with _begin(settings, resumed, overrides, cancel, (), command="score", scored=scored) as (run, problems):
         return _carry_out(run, problems, score)
 
 
@@ -94,7 +106,12 @@ def _select(path: Path, settings: RunSettings) -> Selection:
 
 @contextmanager
 def _begin(
-    settings: RunSettings, resumed: RunFolder | None, overrides: Sequence[str], programs: Sequence[Path], **facts: str
+    settings: RunSettings,
+    resumed: RunFolder | None,
+    overrides: Sequence[str],
+    cancel: threading.Event | None,
+    programs: Sequence[Path],
+    **facts: str,
 ) -> Iterator[tuple[Run, _Problems]]:
     key = find_or_make_key()
     problem_class = plugins.load("problem", settings.problem.name)
@@ -107,11 +124,22 @@ def _begin(
     backend = Unconfined() if settings.dry_run else backend_for(settings)
     agent_backend = backend_for(settings, programs) if programs else backend
     sandbox = None if settings.dry_run else backend.name
-    with resumed or RunFolder.create(settings, key, **facts, sandbox=sandbox) as folder:
-        if resumed:
-            folder.mark_resumed(overrides)
+    with nullcontext(resumed) if resumed else RunFolder.create(settings, key, None, **facts) as folder:
+        usd = settings.limits.max_sweep_cost_usd
+        shared_cap = SharedCap(usd, folder, key) if usd else None
+        with _recording(folder):
+            folder.begin(sandbox, overrides)
         note(f"Run folder: {folder.path}")
-        yield Run(settings, folder, key, backend, agent_backend, threading.Event()), with_splits
+        yield Run(settings, folder, key, backend, agent_backend, cancel or threading.Event(), shared_cap), with_splits
+
+
+@contextmanager
+def _recording(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = lack_of_room(error, folder.path) or f"{folder.path} cannot be written: {error.strerror}. Mend that"
+        raise PlayfieldError(f"{cause}, then: playfield resume {shlex.quote(str(folder.path))}") from error
 
 
 def _trial_start(splits: Splits, number: int) -> Json:
@@ -120,26 +148,18 @@ def _trial_start(splits: Splits, number: int) -> Json:
 
 def _carry_out(run: Run, problems: _Problems, work: Callable[[Run, Task], None]) -> Result:
     folder = run.folder
-    with ThreadPoolExecutor(run.settings.parallel_workers) as pool:
-        futures = []
-        try:
-            for problem, splits in problems:
-                if folder.record["tasks"][problem.task]["state"] != "finished":
-                    futures.append(pool.submit(_carry_out_task, run, problem, splits, work))
-            wait(futures)
-        except KeyboardInterrupt:
-            run.cancel.set()
-            note("Interrupted: stopping. Interrupt again to leave at once.")
-            try:
-                wait(futures)
-            except KeyboardInterrupt:
-                os._exit(1)  # The sandboxes end with us.
-    states = {task["state"] for task in folder.record["tasks"].values()}
-    state = "interrupted" if run.cancel.is_set() else states.pop() if len(states) == 1 else "incomplete"
+    jobs = [
+        partial(_carry_out_task, run, problem, splits, work)
+        for problem, splits in problems
+        if folder.record["tasks"][problem.task]["state"] != "finished"
+    ]
     try:
-        folder.end(state)
-    except OSError as error:
-        raise PlayfieldError(f"{folder.path} cannot be written: {error.strerror}. The run is incomplete.") from error
+        side_by_side(jobs, run.settings.parallel_workers, run.cancel)
+    finally:
+        states = {task["state"] for task in folder.record["tasks"].values()}
+        state = states.pop() if len(states) == 1 else "incomplete"
+        with _recording(folder):
+            folder.end("interrupted" if run.cancel.is_set() and state not in DONE else state)
     return folder.result()
 
 
@@ -161,11 +181,14 @@ def _carry_out_task(run: Run, problem: Problem[Any], splits: Splits, work: Calla
                 note(f"{problem.task}: episode {row['index']}: {row['outcome']}: {cause} (see final/episodes.jsonl)")
         run.folder.update_task(problem.task, state="dry_run" if run.settings.dry_run else "finished")
     except Cancelled:
-        run.folder.update_task(problem.task, state="interrupted")
+        with suppress(OSError):
+            run.folder.update_task(problem.task, state="interrupted")
     except BaseException as error:  # One task's breakdown spares the others.
         expected = isinstance(error, PlayfieldError | OSError | Damaged)
         reason = str(error) if expected else f"{error!r}; events.jsonl has the traceback"
-        with suppress(OSError):  # The disk may be full. The state is still reported.
+        if cause := lack_of_room(error, run.folder.path):
+            reason = f"{cause}, and resume."
+        with suppress(OSError):  # The state is still reported.
             run.folder.update_task(problem.task, state="incomplete", error=reason)
             if task:
                 task.record("error", message=reason, traceback=traceback.format_exc())

@@ -1,8 +1,10 @@
 """Takes up a run that did not finish."""
 
 import hmac
+import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from omegaconf import OmegaConf
 
@@ -12,7 +14,7 @@ from harness.errors import InputError
 from harness.running.experiment import Result, run_experiment, score_controller
 from harness.settings import RunSettings
 from harness.splits.key import KEY_VARIABLE, find_key
-from harness.store.run_folder import RunFolder, sign_setup
+from harness.store.run_folder import DONE, RunFolder, sign_setup
 
 _CHANGEABLE = (
     "parallel_workers",
@@ -21,28 +23,33 @@ _CHANGEABLE = (
     "limits.agent_max_processes",
     "limits.agent_max_file_mb",
     "limits.experiment_deadline_unix",
+    "limits.max_sweep_cost_usd",
 )
 
 
 def resume(path: Path, overrides: Sequence[str] = ()) -> Result:
     with RunFolder.reopen(path) as folder:
-        record = folder.record
-        if record["state"] in ("finished", "dry_run"):
-            return folder.result()
-        key = find_key()
-        if key is None or key.fingerprint != record.get("key_fingerprint"):
-            raise InputError(f"{path} was made with another key. Set {KEY_VARIABLE} to {record['key_fingerprint']}'s.")
-        # Its settings name programs to run and a host to send an API key to, so they must be the user's own.
-        if not hmac.compare_digest(sign_setup(record, key), str(record.get("signature"))):
-            raise InputError(f"the settings in {path}/run.json were changed after it started. Start a new run.")
-        settings = _settings(folder, overrides)
-        if record["command"] == "score":
-            return score_controller(Path(record["scored"]), settings, folder, overrides)
-        return run_experiment(settings, folder, overrides)
+        return take_up(folder, overrides)
 
 
-def _settings(folder: RunFolder, overrides: Sequence[str]) -> RunSettings:
-    values = folder.record["config"]
+def take_up(folder: RunFolder, overrides: Sequence[str], cancel: threading.Event | None = None) -> Result:
+    """Start a run that is waiting, or go on with one."""
+    if folder.record["state"] in DONE:
+        return folder.result()
+    settings = stored_settings(folder.path, folder.record, overrides)
+    if folder.record["command"] == "score":
+        return score_controller(Path(folder.record["scored"]), settings, folder, overrides, cancel)
+    return run_experiment(settings, folder, overrides, cancel)
+
+
+def stored_settings(path: Path, record: dict[str, Any], overrides: Sequence[str]) -> RunSettings:
+    key = find_key()
+    if key is None or key.fingerprint != record["key_fingerprint"]:
+        raise InputError(f"{path} was made with another key. Set {KEY_VARIABLE} to {record['key_fingerprint']}'s.")
+    # Its settings name programs to run and a host to send an API key to, so they must be the user's own.
+    if not hmac.compare_digest(sign_setup(record, key).encode(), str(record.get("signature")).encode(errors="replace")):
+        raise InputError(f"the settings in {path}/run.json were changed after it started. Start a new run.")
+    values = record["config"]
     own = plugins.load("agent", values["agent"]["name"]).settings_class.changeable_on_resume
     changeable = [*_CHANGEABLE, *(f"agent.{name}" for name in own)]
     values = {name: dict(value) if isinstance(value, dict) else value for name, value in values.items()}

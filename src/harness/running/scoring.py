@@ -20,6 +20,7 @@ from harness.settings import Split, step_limit
 from harness.splits.pools import Draw
 from harness.splits.splitting import EpisodeLists, Splits
 from harness.store import receipt, summary
+from harness.store.disk import require_room
 from harness.store.events import drop_torn_line
 from harness.store.files import read_json, write_json
 from harness.store.run_folder import is_seen_again
@@ -166,6 +167,7 @@ class Scorer:
             try:
                 write_gif(problem, row, folder / receipt.VIDEOS / f"episode_{row['index']}.gif")
             except Exception as error:  # A picture that can't be drawn must not cost the score.
+                require_room(folder)
                 note(f"{problem.task}: no video of episode {row['index']}: {error}")
         receipt.write_receipt(folder, f"{problem.task}/{name}", snapshot.hashes, run.folder.record["config"], run.key)
         run.folder.add_score(problem.task, name, len(tally), training=self._training.progress())

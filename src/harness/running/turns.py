@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from harness import plugins
 from harness.agent import Agent
+from harness.backends.settings import ModelSettings
 from harness.errors import Cancelled, InputError, PlayfieldError, ProviderError
 from harness.protocol import Feature, Protocol
 from harness.running.context import Run
@@ -107,6 +108,10 @@ class AgentRun:
     def _take_turns(self, agent: Agent[Any], prompt: str) -> None:
         task, budget = self._task, self._task.budget
         in_a_row = in_all = 0
+        if self._run.shared_cap and isinstance(task.settings.agent, ModelSettings):
+            budget.shared_cap = self._run.shared_cap.objection
+        if ending := self._run.folder.record["tasks"][task.problem.task].get("ending"):
+            budget.stop(ending)  # The interruption came between the protocol's word and the agent's stop.
         message = self._with_budget(_GO_ON) if budget.tool_calls or budget.turns else prompt
         if not task.history.has_begun and budget.stop_reason() in ("solved", "real_action_limit"):
             budget.turns += 1  # The protocol's own first moves have ended the task.

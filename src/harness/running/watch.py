@@ -17,7 +17,13 @@ _LONGEST_ACTION = 160
 def watching(task: Task) -> Iterator[None]:
     done = threading.Event()
     line = _Line(task)
-    task.on_event = line.take
+
+    def on_event(kind: str, fields: dict[str, Any]) -> None:
+        line.take(kind, fields)
+        if kind == "usage" and task.settings.limits.max_sweep_cost_usd:
+            task.save_progress()  # The others read it before their next request.
+
+    task.on_event = on_event
 
     def follow() -> None:
         saved = time.monotonic()

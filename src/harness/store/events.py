@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,15 @@ class EventLog:
         line = json.dumps({"format": FORMAT, "time": round(time.time(), 3), "type": kind, **self._conceal(fields)})
         if "NaN" in line or "Infinity" in line:  # JSON has no such numbers, so they become null.
             line = json.dumps(json.loads(line, parse_constant=lambda _: None))
-        with self._lock, self._path.open("a") as file:
-            file.write(line + "\n")
+        with self._lock:
+            try:
+                with self._path.open("a") as file:
+                    file.write(line + "\n")
+            except OSError:
+                # A full disk takes half a line, which the next one would turn into damage.
+                with suppress(OSError):
+                    drop_torn_line(self._path)
+                raise
 
 
 def drop_torn_line(path: Path) -> None:

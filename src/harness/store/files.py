@@ -27,6 +27,12 @@ def write_whole(path: Path, content: bytes, mode: int = 0o666) -> None:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(folder: Path) -> None:
+    """Clear away what a kill during `write_whole` left. Nobody else may be writing there."""
+    for draft in list(folder.glob(".*.????????.tmp")):
+        draft.unlink(missing_ok=True)
+
+
 def write_json(path: Path, document: Any) -> None:
     write_whole(path, json.dumps(document, indent=2).encode() + b"\n")
 

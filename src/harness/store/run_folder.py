@@ -3,6 +3,7 @@
 import os
 import platform
 import secrets
+import shutil
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -16,11 +17,12 @@ from harness.errors import InputError
 from harness.settings import RunSettings
 from harness.splits.key import Key
 from harness.store import receipt, summary
-from harness.store.files import Damaged, read_json, write_json
+from harness.store.files import Damaged, read_json, remove_drafts, write_json
 from harness.store.liveness import holding
 
 FORMAT = 1
 RUN_FILE = "run.json"
+DONE = ("finished", "dry_run")
 
 
 def _now() -> str:
@@ -48,6 +50,33 @@ def require_run(path: Path) -> None:
         raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}. {hint}")
 
 
+def read_record(path: Path) -> dict[str, Any]:
+    require_run(path)
+    try:
+        record = read_json(path / RUN_FILE, FORMAT)
+        if lacking := {"state", "config", "tasks", "command", "key_fingerprint"} - record.keys():
+            raise Damaged(f"{RUN_FILE} has no {min(lacking)}")
+    except Damaged as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
+    return record
+
+
+def result_of(path: Path, record: dict[str, Any]) -> dict[str, Any]:
+    """`run`, `state`, and under `tasks` each task's record with its `final` summary."""
+
+    def final(task: str) -> dict[str, Any]:
+        try:
+            return read_json(path / task / "final" / receipt.SUMMARY, summary.FORMAT)
+        except Damaged as error:
+            raise InputError(f"{path / task / 'final'} is damaged: {error}.") from error
+
+    tasks = {
+        name: task | {"final": final(name) if task["state"] == "finished" else None}
+        for name, task in record["tasks"].items()
+    }
+    return {"run": str(path), "state": record["state"], "tasks": tasks}
+
+
 class RunFolder:
     """No other process can work on the run until this is closed."""
 
@@ -58,37 +87,39 @@ class RunFolder:
         self._held.enter_context(holding(path))
 
     @classmethod
-    def create(cls, settings: RunSettings, key: Key, **facts: Any) -> Self:
-        folder = cls(_claim(Path(settings.output_root, settings.experiment_name)))
-        folder.record = {
+    def create(cls, settings: RunSettings, key: Key, sweep: Path | None = None, **facts: Any) -> Self:
+        """It waits for `begin`."""
+        stamp = datetime.now(UTC).strftime("%Y-%m-%d_%H-%M-%S")
+        path = claim(Path(settings.output_root, settings.experiment_name, stamp))
+        record = {
             "format": FORMAT,
-            "state": "running",
-            "started": _now(),
+            "state": "waiting",
+            "started": None,
             "ended": None,
             **facts,
+            **({"sweep": os.path.relpath(sweep, path.resolve())} if sweep else {}),
             "key_fingerprint": key.fingerprint,
             "versions": _versions(),
             "config": settings.model_dump(mode="json"),
             "tasks": {task: {"state": "waiting", "scores": {}} for task in settings.problem.tasks},
         }
-        folder._update(signature=sign_setup(folder.record, key))
-        with suppress(OSError):  # Some file systems have no links.
-            draft = folder.path.with_name(f".latest.{secrets.token_hex(4)}.tmp")
-            draft.symlink_to(folder.path.name)
-            os.rename(draft, folder.path.with_name("latest"))
+        with ExitStack() as undo:
+            undo.callback(shutil.rmtree, path, ignore_errors=True)
+            try:
+                folder = undo.enter_context(cls(path))
+                folder._update(**record, signature=sign_setup(record, key))
+            except OSError as error:
+                raise _no_folder(path.parent, error) from error
+            undo.pop_all()
         return folder
 
     @classmethod
     def reopen(cls, path: Path) -> Self:
         require_run(path)
-        folder = cls(path.resolve())
-        try:
-            folder.record = read_json(folder.path / RUN_FILE, FORMAT)
-            if lacking := {"state", "config", "tasks", "command", "key_fingerprint"} - folder.record.keys():
-                raise Damaged(f"{RUN_FILE} has no {min(lacking)}")
-        except Damaged as error:
-            folder._held.close()
-            raise InputError(f"{path} is damaged: {error}.") from error
+        with ExitStack() as undo:
+            folder = undo.enter_context(cls(path.resolve()))
+            folder.record = read_record(folder.path)
+            undo.pop_all()
         return folder
 
     def __enter__(self) -> Self:
@@ -97,9 +128,34 @@ class RunFolder:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def mark_resumed(self, overrides: Sequence[str]) -> None:
-        resumed = [*self.record.get("resumed", []), {"time": _now(), "overrides": [*overrides], **_versions()}]
-        self._update(state="running", ended=None, resumed=resumed)
+    @property
+    def has_begun(self) -> bool:
+        return self.record.get("started") is not None
+
+    def begin(self, sandbox: str | bool | None, overrides: Sequence[str]) -> None:
+        """Start the run, or go on with it."""
+        for folder in (self.path, *(self.path / task for task in self.record["tasks"])):
+            remove_drafts(folder)
+        fields: dict[str, Any] = {"state": "running", "ended": None}
+        if self.has_begun or overrides:
+            entry = {"time": _now(), "overrides": [*overrides], "sandbox": sandbox, **_versions()}
+            fields["resumed"] = [*self.record.get("resumed", []), entry]
+        if self.has_begun:
+            self._update(**fields)
+        else:
+            self._update(**fields, started=_now(), sandbox=sandbox, versions=_versions())
+            link_as_latest(self.path)
+
+    def queue(self) -> None:
+        """It was handed to a launcher."""
+        self._update(state="waiting")
+
+    def fail(self, reason: str) -> None:
+        """For a cause outside its tasks, such as a machine that can't start it."""
+        for task in self.record["tasks"].values():
+            if task["state"] not in DONE:
+                task.update(state="incomplete", error=reason)
+        self.end("incomplete")
 
     def update_task(self, task: str, **fields: Any) -> None:
         with self._lock:
@@ -113,17 +169,7 @@ class RunFolder:
         self._update(state=state, ended=_now())
 
     def result(self) -> dict[str, Any]:
-        """`run`, `state`, and under `tasks` each task's record with its `final` summary."""
-        tasks = {name: record | {"final": self._final(name)} for name, record in self.record["tasks"].items()}
-        return {"run": str(self.path), "state": self.record["state"], "tasks": tasks}
-
-    def _final(self, task: str) -> dict[str, Any] | None:
-        if self.record["tasks"][task]["state"] != "finished":
-            return None
-        try:
-            return read_json(self.path / task / "final" / receipt.SUMMARY, summary.FORMAT)
-        except Damaged as error:
-            raise InputError(f"{self.path / task / 'final'} is damaged: {error}.") from error
+        return result_of(self.path, self.record)
 
     def _update(self, **fields: Any) -> None:
         with self._lock:
@@ -131,16 +177,28 @@ class RunFolder:
             write_json(self.path / RUN_FILE, self.record)
 
 
-def _claim(experiment: Path) -> Path:
-    """Make a folder that no other run has, even one that starts in the same second."""
-    stamp = datetime.now(UTC).strftime("%Y-%m-%d_%H-%M-%S")
+def claim(wanted: Path) -> Path:
+    """Make a folder that nobody else has, even one who starts in the same second."""
     try:
-        experiment.mkdir(parents=True, exist_ok=True)
+        wanted.parent.mkdir(parents=True, exist_ok=True)
         for number in count(1):
-            path = experiment / (stamp if number == 1 else f"{stamp}_{number}")
+            path = wanted if number == 1 else wanted.with_name(f"{wanted.name}_{number}")
             with suppress(FileExistsError):
                 path.mkdir()
                 break
     except OSError as error:
-        raise InputError(f"no run folder can be made in {experiment}: {error.strerror}. Set output_root.") from error
+        raise _no_folder(wanted.parent, error) from error
     return path
+
+
+def link_as_latest(path: Path) -> None:
+    # The draft is made in the folder itself, where a resume clears it away.
+    draft = path / f".latest.{secrets.token_hex(4)}.tmp"
+    with suppress(OSError):  # Some file systems have no links.
+        draft.symlink_to(path.name)
+        os.rename(draft, path.with_name("latest"))
+    draft.unlink(missing_ok=True)
+
+
+def _no_folder(parent: Path, error: OSError) -> InputError:
+    return InputError(f"no run folder can be made in {parent}: {error.strerror}. Set output_root.")

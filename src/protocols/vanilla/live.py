@@ -44,12 +44,14 @@ class Live:
         if experience.count("episodes"):
             self._rebuild()
         else:
+            experience.set_facts(collecting_seconds=0)
             self._begin("initial")
-            self._collect()
         task.budget.actions = experience.total_steps() + experience.fact("resets", 0)
+        if (seconds := experience.fact("collecting_seconds")) is not None:
+            self._collect(seconds)
 
     def reset(self, started_by: str) -> None:
-        self.save()
+        self._note_progress()
         self.episode.game.close()
         self._begin(started_by)
 
@@ -70,12 +72,15 @@ class Live:
         return Recorded(before, episode.actions[-1], self.observation_id, transition, earlier)
 
     def save(self) -> None:
+        self._note_progress()
+        self._experience.commit()
+        self._committed = time.monotonic()
+
+    def _note_progress(self) -> None:
         episode, experience = self.episode, self._experience
         metrics = episode.game.metrics()
         experience.update_episode(self.episode_id, len(episode.actions), episode.solved, episode.total_reward, metrics)
         experience.set_facts(milestones=self.milestones)
-        experience.commit()
-        self._committed = time.monotonic()
 
     def sums(self, without: int | None = None) -> dict[str, float]:
         """The game's own metrics, summed over the episodes that were played."""
@@ -103,15 +108,21 @@ class Live:
         )
         self.save()
 
-    def _collect(self) -> None:
-        settings, limit = self._settings, self._task.settings.limits.max_actions_per_task
-        rng, deadline = Random(self._task.settings.seed), time.monotonic() + settings.max_seconds_per_initial_collection
-        for _ in range(min(settings.max_actions_per_initial_collection, limit or 1 << 62)):
-            is_enough = self._experience.count("observations") >= settings.n_unique_observations_in_initial_collection
-            if is_enough or self.episode.done or time.monotonic() > deadline:
+    def _collect(self, seconds_spent: float) -> None:
+        """After an interruption it goes on with the choices that it would have made."""
+        settings, experience, limits = self._settings, self._experience, self._task.settings.limits
+        rng, began = Random(self._task.settings.seed), time.monotonic() - seconds_spent
+        for step in experience.steps(self.episode_id):
+            rng.choice(experience.observation(step[2])["available_actions"])
+        most = min(settings.max_actions_per_initial_collection, limits.max_actions_per_task or 1 << 62)
+        while len(self.episode.actions) < most and not self.episode.done:
+            is_enough = experience.count("observations") >= settings.n_unique_observations_in_initial_collection
+            if is_enough or (seconds := time.monotonic() - began) > settings.max_seconds_per_initial_collection:
                 break
+            experience.set_facts(collecting_seconds=seconds)
             self.episode.step(rng.choice(self.observation["available_actions"]))
             self.record_step()
+        experience.set_facts(collecting_seconds=None)
         self.save()
 
     def _rebuild(self) -> None:

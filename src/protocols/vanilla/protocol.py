@@ -112,6 +112,8 @@ class Vanilla(Protocol[S]):
                 reply: Reply = carry_out()
                 self.settle()
                 reason = self.task.budget.stop_reason()
+                if reason == "interrupted" and reply.get("stop_reason") == "task_ended":
+                    raise Refusal(f"{name} was interrupted. What it played is recorded.")
                 return reply | ({"task_ended": reason} if reason else {"left": self.task.budget.left()})
 
             return checked

@@ -1,0 +1,1 @@
+"""Many runs from one command: planned at once, then carried out here or by one of Hydra's launchers."""

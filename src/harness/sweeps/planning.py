@@ -1,0 +1,102 @@
+"""Turns a command line into jobs, and the jobs into run folders that wait."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from harness.config import config_loader, load_whole, settings_from
+from harness.errors import InputError
+from harness.settings import RunSettings
+from harness.splits.key import find_or_make_key
+from harness.store.run_folder import RunFolder, claim, link_as_latest
+from harness.store.sweep_folder import Job, SweepFolder
+from harness.terminal import progress
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[tuple[list[str], RunSettings]]
+    """Each with the overrides that it stands for."""
+    config: DictConfig
+    """The first job's, with Hydra's own settings."""
+    is_sweep: bool
+    config_dir: Path | None
+
+    def write(self, **facts: str) -> SweepFolder:
+        key, hydra = find_or_make_key(), self.config.hydra
+        path = claim(Path(os.path.abspath(os.path.expanduser(hydra.sweep.dir)))).resolve()
+        jobs = []
+        for overrides, settings in self.jobs:
+            with RunFolder.create(settings, key, path, **facts) as folder:
+                jobs.append(Job(folder.path.resolve(), overrides))
+        sweep = SweepFolder(path, jobs, list(hydra.overrides.hydra), self.config_dir and self.config_dir.resolve())
+        sweep.write(key)
+        link_as_latest(path)
+        return sweep
+
+
+def plan(overrides: Sequence[str], config_dir: Path | None, *, multirun: bool) -> Plan:
+    """Nothing is written, so a typo in the last job does not wait for hours."""
+    with config_loader(overrides, config_dir) as loader:
+        own, others = split_overrides(loader, overrides)
+        config = load_whole(loader, [*own, *_expand(loader, others)[0]])
+        if multirun := multirun or config.hydra.mode == RunMode.MULTIRUN:
+            choices = _expand(loader, [*_sweeper_params(config), *others])
+        else:
+            choices = [others]
+
+        def settings_of(job: list[str]) -> RunSettings:
+            is_composed = job == list(config.hydra.overrides.task)
+            composed = config if is_composed else loader.load_sweep_config(config, job)
+            settings = settings_from(composed)
+            OmegaConf.copy_cache(composed, config)  # So that ${now:...} is the same in every job.
+            return settings
+
+        jobs = []
+        with progress("Checking the settings", len(choices)) as advance:
+            for job in choices:
+                settings = settings_of(job)
+                attempts = _attempts(job, settings)
+                jobs += [(one, settings_of(one)) for one in attempts] if attempts else [(job, settings)]
+                advance(1)
+        return Plan(jobs, config, multirun or len(jobs) > 1 or not is_here(config), config_dir)
+
+
+def is_here(config: DictConfig) -> bool:
+    """Whether jobs run in this process."""
+    return bool(config.hydra.launcher._target_.endswith(".BasicLauncher"))
+
+
+def split_overrides(loader: ConfigLoader, overrides: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Hydra's own, and the others."""
+    parsed = OverridesParser.create(loader).parse_overrides(list(overrides))
+    own = [str(one.input_line) for one in parsed if one.is_hydra_override()]
+    return own, [override for override in overrides if override not in own]
+
+
+def _expand(loader: ConfigLoader, overrides: list[str]) -> list[list[str]]:
+    parsed = OverridesParser.create(loader).parse_overrides(overrides)
+    if not any(one.is_sweep_override() for one in parsed):
+        return [overrides]
+    return BasicSweeper.split_arguments(parsed, None)[0]
+
+
+def _sweeper_params(config: DictConfig) -> list[str]:
+    sweeper = config.hydra.sweeper
+    if not sweeper._target_.endswith(".BasicSweeper"):
+        raise InputError("all jobs are planned before the first starts, so only hydra/sweeper=basic can be used.")
+    return [f"{key}={values}" for key, values in (sweeper.params or {}).items()]
+
+
+def _attempts(job: list[str], settings: RunSettings) -> list[list[str]]:
+    """Each seed has a range of its own, so that a sweep over seeds repeats none."""
+    count = settings.n_attempts_per_task
+    rest = [override for override in job if override.partition("=")[0].lstrip("+") != "seed"]
+    return [[*rest, f"seed={settings.seed * count + attempt}"] for attempt in range(count)] if count > 1 else []

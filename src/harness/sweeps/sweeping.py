@@ -1,0 +1,115 @@
+"""Carries out whatever is unfinished in a sweep."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from hydra.core.utils import env_override
+
+from harness.config import config_loader, load_whole
+from harness.errors import InputError, PlayfieldError
+from harness.running.experiment import Result
+from harness.running.resuming import stored_settings
+from harness.running.threads import side_by_side
+from harness.settings import RunSettings
+from harness.store.liveness import holding, is_held
+from harness.store.run_folder import DONE, RUN_FILE, read_record, result_of
+from harness.store.sweep_folder import Job, SweepFolder
+from harness.sweeps.jobs import carry_out
+from harness.sweeps.launching import launch
+from harness.sweeps.planning import is_here, split_overrides
+from harness.terminal import note
+
+
+class Sweep:
+    def __init__(self, folder: SweepFolder, on_result: Callable[[Result], None]) -> None:
+        """`on_result` is called once for each job: as it ends here, or else at the sweep's end."""
+        self._folder, self._on_result = folder, on_result
+        self._results: dict[Path, Result] = {}
+        self._failures: dict[Path, PlayfieldError] = {}
+        self._cancel, self._lock = threading.Event(), threading.Lock()
+
+    def carry_out(self, overrides: Sequence[str] = ()) -> list[Result]:
+        """`overrides` are those of `playfield resume`, and the launcher's."""
+        folder = self._folder
+        with holding(folder.path):
+            note(f"Sweep folder: {folder.path}")
+            try:
+                self._carry_out(overrides)
+            except KeyboardInterrupt:
+                note("Interrupted.")
+        if len(self._failures) == len(folder.jobs) and not self._results:
+            raise self._failures[folder.jobs[0].run]  # Not one could start, so the cause is the command's.
+        for job in folder.jobs:
+            if job.run not in self._results:
+                self._report(job)
+        return [self._results[job.run] for job in folder.jobs]
+
+    def _carry_out(self, overrides: Sequence[str]) -> None:
+        folder = self._folder
+        with config_loader(overrides, folder.config_dir) as loader:
+            given, overrides = split_overrides(loader, overrides)
+            if not (pending := self._pending(overrides)):
+                return
+            # With another launcher, nothing is needed of the files that the sweep was composed from.
+            is_anew = any(override.startswith("hydra/launcher=") for override in given)
+            jobs = [Job(job.run, [] if is_anew else job.overrides) for job, _ in pending]
+            own = given if is_anew else [*folder.hydra_overrides, *given]
+            config = load_whole(loader, [*own, f"hydra.sweep.dir={_quoted(folder.path)}", *jobs[0].overrides])
+            if not is_here(config):
+                launch(loader, config, jobs, overrides)
+                return
+        with env_override(config.hydra.job.env_set):
+            self._here(pending, overrides)
+
+    def _pending(self, overrides: Sequence[str]) -> list[tuple[Job, RunSettings]]:
+        pending = []
+        for job in self._folder.jobs:
+            try:
+                record = read_record(job.run)
+            except InputError:
+                continue  # It is reported with the results.
+            if is_held(job.run):
+                note(f"{job.run} is held by another process, and is left to it.")
+            elif record["state"] not in DONE:
+                try:
+                    pending.append((job, stored_settings(job.run, record, overrides)))
+                except InputError as error:  # Its levels may have moved, and the others' not.
+                    self._failures[job.run] = error
+        if self._failures and not pending:
+            raise next(iter(self._failures.values()))
+        return pending
+
+    def _here(self, pending: list[tuple[Job, RunSettings]], overrides: Sequence[str]) -> None:
+        def one(job: Job) -> None:
+            if self._cancel.is_set():
+                return
+            if failure := carry_out(job.run, overrides, self._cancel):
+                self._failures[job.run] = failure
+                note(f"Failed: {' '.join(job.overrides)}: {failure}")
+            else:
+                self._report(job)
+
+        width = min(max(1, settings.parallel_workers // len(settings.problem.tasks)) for _, settings in pending)
+        if width > 1:
+            side_by_side([partial(one, job) for job, _ in pending], width, self._cancel)
+        else:  # In this thread, where Ctrl-C also ends the reading of a large data set.
+            for job, _ in pending:
+                one(job)
+
+    def _report(self, job: Job) -> None:
+        try:
+            result = result_of(job.run, read_record(job.run))
+        except InputError as error:
+            gone = None if (job.run / RUN_FILE).exists() else "its run folder is gone."
+            result = {"run": str(job.run), "state": "incomplete", "tasks": {}, "error": gone or str(error)}
+        if failure := self._failures.get(job.run):
+            result["error"] = str(failure)
+        with self._lock:
+            self._results[job.run] = result | {"overrides": job.overrides}
+            self._on_result(self._results[job.run])
+
+
+def _quoted(path: Path) -> str:
+    return "'" + str(path).replace("'", "\\'").replace("${", "\\${") + "'"
