@@ -25,6 +25,12 @@ class BatchedRules(ABC):
     """
     agent_plane: int | None = None
     """Which of those planes marks the one cell that the agent is in, if there is such a cell."""
+    goal_plane: int | None = None
+    """Which marks the one cell that the agent must reach, if there is such a cell. It may be out of view."""
+    wall_plane: int | None = None
+    """Which marks the cells that no move enters."""
+    has_fixed_walls: bool = False
+    """Whether that plane is the same in every frame of the task, so that a network can do without it."""
 
     @abstractmethod
     def stack(self, starts: Sequence[Any]) -> Any:

@@ -27,9 +27,10 @@ class State(NamedTuple):
 class BatchedMaze(BatchedRules):
     n_actions = len(MOVES)
     planes = planes
-    agent_plane = 2
+    wall_plane, goal_plane, agent_plane = range(3)
 
-    def __init__(self, settings: MazeSettings) -> None:
+    def __init__(self, settings: MazeSettings, *, is_one_map: bool = False) -> None:
+        self.has_fixed_walls = is_one_map and settings.view == "FULL"
         self._settings, self._margin = settings, margin_of(settings)
 
     def stack(self, starts: Sequence[Start]) -> State:

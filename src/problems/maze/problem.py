@@ -7,6 +7,7 @@ from pathlib import Path
 from harness import BatchedRules, Discrete, Files, Generated, InputError, Listed, Problem, Source, unknown_name
 from problems.maze import description, hard, layouts, starts
 from problems.maze.paths import MOVES, Floor, Pairs, Start, level_of, shortest_path
+from problems.maze.plans import PANELS
 from problems.maze.reader import Map, read_maps
 from problems.maze.rules import Walk
 from problems.maze.settings import MazeSettings
@@ -27,6 +28,7 @@ class Maze(Problem[MazeSettings]):
 
     settings_class = MazeSettings
     has_hard_suite = True
+    panels = PANELS
 
     def __init__(self, settings: MazeSettings, task: str) -> None:
         super().__init__(settings, task)
@@ -111,7 +113,7 @@ class Maze(Problem[MazeSettings]):
     def batched(self) -> BatchedRules:
         from problems.maze.batched import BatchedMaze
 
-        return BatchedMaze(self.settings)
+        return BatchedMaze(self.settings, is_one_map=self.task in layouts.MAPS)
 
     def action_space(self) -> Discrete:
         return Discrete(len(MOVES))

@@ -66,6 +66,11 @@ class Walk(Game):
         self._steps = self._blocked = 0
         self._visited = {self._position}
 
+    @property
+    def cell(self) -> tuple[int, int]:
+        """The agent's row and column in the layout."""
+        return self._position[0] - self._margin, self._position[1] - self._margin
+
     def observe(self) -> tuple[Json, Json, dict[str, Json]]:
         return _CODE_OF_KIND[self._seen()].tolist(), [0, 1, 2, 3], {"view": self._settings.view}
 
