@@ -1,5 +1,6 @@
 """What a learner is given in the trainer's process."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -29,6 +30,7 @@ class TrainingJob(Generic[S]):
         self.step_limit = step_limit(self.problem.max_steps, run_settings, scored=False)
         """The length of a training episode."""
         self._channel = channel
+        self._seconds_kept: Callable[[dict[str, Any]], float] = lambda allowance: 0.0  # The loop knows better.
 
     def training_starts(self, count: int, draw: int) -> list[Json]:
         """Starts from `train`, with replacement. The same `draw` gives the same ones, after a resume too."""
@@ -38,6 +40,12 @@ class TrainingJob(Generic[S]):
         """Of the task's time limit, if it has one."""
         seconds: float | None = self._channel.call("allowance")["seconds_left"]
         return seconds
+
+    def seconds_to_train(self) -> float | None:
+        """What is left of it for updates: the rest is kept for saving and submitting."""
+        allowance = self._channel.call("allowance")
+        left: float | None = allowance["seconds_left"]
+        return None if left is None else left - self._seconds_kept(allowance)
 
     def note(self, text: str) -> None:
         """Tell the user, and the transcript."""

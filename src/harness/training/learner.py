@@ -18,6 +18,8 @@ class Learner(ABC):
     unit: str = "steps"
     actions_per_update: int = 0
     """Steps of the game that an update plays, for `limits.max_actions_per_task`."""
+    wants_checkpoint: bool = False
+    """Set it in an update, to have a checkpoint and an export straight after."""
 
     @abstractmethod
     def update(self, number: int) -> Mapping[str, SupportsFloat]:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from pathlib import Path
 from typing import Any
 
 from harness.errors import PlayfieldError
@@ -27,6 +28,8 @@ class Loop:
         self._at = self._saved = self._checkpoints.restore(learner.restore, job.note)
         self._saved_when = self._seconds_to_save = 0.0
         self._recent_seconds: deque[float] = deque(maxlen=10)
+        # A learner that keeps to its time ends a little before the loop would end it.
+        job._seconds_kept = lambda allowance: 1.2 * self._seconds_needed(allowance)
 
     def run(self) -> str | None:
         """Train until it must end, and return why; or None, to make way for a submission that needs the GPU."""
@@ -45,7 +48,8 @@ class Loop:
                     return None
                 continue
             self._update(is_warm=self._at.updates > first)
-            if self._at.updates == 1 or time.monotonic() - self._saved_when >= self._job.settings.checkpoint_seconds:
+            is_time = time.monotonic() - self._saved_when >= self._job.settings.checkpoint_seconds
+            if is_time or self._at.updates == 1 or learner.wants_checkpoint:
                 self._save()
 
     def _update(self, *, is_warm: bool) -> None:
@@ -85,8 +89,11 @@ class Loop:
         reason: str | None = allowance["stop"]
         if reason or (left := allowance["seconds_left"]) is None:
             return reason
+        return "walltime_limit" if left < self._seconds_needed(allowance) else None
+
+    def _seconds_needed(self, allowance: dict[str, Any]) -> float:
         needed = 1.5 * max(self._recent_seconds, default=0) + 2 * self._seconds_to_save
-        return "walltime_limit" if left < needed + 3 * seconds_to_hand_over(allowance["seconds"], left) else None
+        return needed + 3 * seconds_to_hand_over(allowance["seconds"], allowance["seconds_left"])
 
     def _submissions_due(self, allowance: dict[str, Any]) -> int:
         """By updates or by time, whichever is further on. The last one is made after the loop."""
@@ -95,6 +102,15 @@ class Loop:
         if self._at.updates and allowance["seconds_left"] is not None:
             due = max(due, int(wanted * allowance["seconds"] / (allowance["seconds"] + allowance["seconds_left"])))
         return min(due, wanted - 1)
+
+    def _check_size(self, export: Path) -> None:
+        """A submission would leave files out, and only after all the training."""
+        size = sum(path.stat().st_size for path in export.rglob("*") if path.is_file())
+        if size > (limit := self._job.run_settings.controller.max_size_mb) << 20:
+            raise PlayfieldError(
+                f"the controller has {math.ceil(size / (1 << 20)):,} MB, and the limit is {limit:,}. "
+                "Raise controller.max_size_mb."
+            )
 
     def _save(self) -> None:
         if self._saved_when and self._at == self._saved:
@@ -106,6 +122,7 @@ class Loop:
         self._learner.export(export)
         if not (export / ENTRY).is_file():
             raise PlayfieldError(f"{type(self._learner).__name__}.export wrote no {ENTRY}.")
+        self._check_size(export)
         flush_tree(export)
         self._channel.call("exported", updates=self._at.updates, steps=self._at.steps)
         self._saved, self._saved_when = self._at, time.monotonic()

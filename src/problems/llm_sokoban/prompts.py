@@ -60,6 +60,14 @@ def full_messages(
     return messages
 
 
+def fixed_texts(settings: LlmSokobanSettings, max_moves: int) -> list[str]:
+    """The stretches of a prompt that are the same on every board."""
+    if settings.prompt == "compact":
+        return [compact_messages(settings, "")[0]["content"]]
+    instructions = _instructions(settings, settings.max_turns, max_moves)
+    return [_SYSTEM, instructions, "Reward: ", "\n\nTurn ", "\nMoves left: ", _reminder(settings)]
+
+
 def _instructions(settings: LlmSokobanSettings, max_turns: int, max_moves: int) -> str:
     rules = f"{_RULES}\nSymbols: {LEGEND}.\n" if settings.info_mode == "informative" else ""
     return (
@@ -73,8 +81,9 @@ def _instructions(settings: LlmSokobanSettings, max_turns: int, max_moves: int) 
 def _turn(settings: LlmSokobanSettings, index: int, turn: Turn) -> str:
     if turn.is_over:
         return f"The game is over.\n{turn.board}"
+    return f"Turn {index + 1}\n{turn.board}\nMoves left: {turn.moves_left}{_reminder(settings)}"
+
+
+def _reminder(settings: LlmSokobanSettings) -> str:
     form = "<think>...</think><answer>...</answer>" if settings.think else "<answer>...</answer>"
-    return (
-        f"Turn {index + 1}\n{turn.board}\nMoves left: {turn.moves_left}. "
-        f"Reply as {form} and be brief: text past {settings.max_reply_characters} characters is lost."
-    )
+    return f". Reply as {form} and be brief: text past {settings.max_reply_characters} characters is lost."
