@@ -12,14 +12,14 @@ from starlette.types import ASGIApp
 
 from harness import InputError, Results, Unreadable
 from viewer.guard import Guard
-from viewer.pages import artifacts, browse, comparison, conversation, episodes, graphs, overview, plugins
+from viewer.pages import artifacts, audit, browse, comparison, conversation, episodes, graphs, overview, plugins
 from viewer.rendering import PLOTLY_URL, render
 
 
 def create_app(results: Results) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.results = results
-    for page in (browse, overview, conversation, episodes, artifacts, graphs, comparison, plugins):
+    for page in (browse, overview, conversation, episodes, artifacts, graphs, comparison, plugins, audit):
         app.include_router(page.router)
     app.add_api_route(PLOTLY_URL, _plotly)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

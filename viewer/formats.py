@@ -90,7 +90,7 @@ def plural(count: Any, noun: str) -> str:
 
 
 def score_title(name: str) -> str:
-    return words(name.replace("submissions/", "submission ").replace("/", " "))
+    return words(name.replace("s/", "/").replace("/", " "))
 
 
 def text(value: Any) -> str:

@@ -31,6 +31,7 @@ def render_task(request: Request, tab: str, task: StoredTask, template: str = ""
     names = ("Overview", "Conversation", "Episodes", "Artifacts", "Graphs")
     tabs = [(name, task_url(f"/run/{name.lower()}", task)) for name in names]
     tabs += [(panel.title, task_url("/run/panel", task, name=panel.title)) for panel in panels_of(task) if panel.page]
+    tabs.append(("Audit", task_url("/run/audit", task)))
     shared: dict[str, Any] = {
         "task": task,
         "run": task.run,

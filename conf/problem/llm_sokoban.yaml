@@ -7,3 +7,4 @@ max_turns: 5
 max_moves: 10
 max_reply_characters: 2000
 format_penalty: 0.1
+seeds_per_split: null

@@ -17,24 +17,30 @@ from harness.engine.worker import Allowance, Fault
 from harness.errors import InputError, InvalidAction, ProviderError, Refusal, unknown_name
 from harness.nesting import is_too_deep
 from harness.panels import Block, Facts, Film, Link, Panel, PanelData, Pictures, Plot, Series, Table, Text
-from harness.problem import Extra, Files, Game, Json, Problem
+from harness.problem import Extra, Files, Finder, Game, Json, Problem
 from harness.protocol import Command, Feature, Protocol
 from harness.results import Comparison, Results, StoredRun, StoredTask, Unreadable, compare
 from harness.running.code import Code
 from harness.running.scoring import Score
 from harness.running.session import Session
 from harness.running.task import Task
+from harness.running.unattended import Access, Unattended
 from harness.sandbox.command import Completed
 from harness.settings import PluginSettings, ProblemSettings, RunSettings, Settings, UserPath
 from harness.spaces import Box, Discrete
-from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, Source
+from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, Seeded, Source
+from harness.store.untrusted import UntrustedFolder
 from harness.terminal import progress
 from harness.textfiles import python_files, read_text, shell_writing
 from harness.training import Learner, Trainer, TrainerSettings, TrainingJob
+from harness.training.baseline import Baseline
+from harness.tutoring import Lessons, Tutor
 
 __all__ = [
+    "Access",
     "Agent",
     "Allowance",
+    "Baseline",
     "BatchedRules",
     "Block",
     "Box",
@@ -52,6 +58,7 @@ __all__ = [
     "Feature",
     "Files",
     "Film",
+    "Finder",
     "Finding",
     "Game",
     "Generated",
@@ -60,6 +67,7 @@ __all__ = [
     "InvalidAction",
     "Json",
     "Learner",
+    "Lessons",
     "LevelFiles",
     "Link",
     "Listed",
@@ -85,6 +93,7 @@ __all__ = [
     "Results",
     "RunSettings",
     "Score",
+    "Seeded",
     "Series",
     "Session",
     "Settings",
@@ -98,7 +107,10 @@ __all__ = [
     "Trainer",
     "TrainerSettings",
     "TrainingJob",
+    "Tutor",
+    "Unattended",
     "Unreadable",
+    "UntrustedFolder",
     "UserPath",
     "ask_version",
     "check_problem",

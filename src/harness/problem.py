@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -18,12 +18,16 @@ if TYPE_CHECKING:
     from harness.panels import Panel
     from harness.spaces import Box, Discrete
     from harness.splits.sources import Source
+    from harness.tutoring import Tutor
 
 Json: TypeAlias = Any
 """Plain data: None, bools, numbers, strings, and lists and string-keyed dicts of them."""
 
 Files: TypeAlias = Mapping[str, str]
 """Text files by relative path."""
+
+Finder: TypeAlias = Callable[[str], Iterable[tuple[int, int, Json]]]
+"""Given untrusted text, yields each position written in it: where it begins and ends, and the position as a start."""
 
 S = TypeVar("S", bound=ProblemSettings)
 
@@ -165,6 +169,10 @@ class Problem(ABC, Generic[S]):
         """The JAX form of the rules, if there is one."""
         return None
 
+    def tutor(self) -> Tutor | None:
+        """Demonstrations for language models, if the problem is a chat that has them."""
+        return None
+
     @abstractmethod
     def describe_interface(self) -> str:
         """The form of observations and actions, in Markdown. Every prompt has it."""
@@ -187,6 +195,13 @@ class Problem(ABC, Generic[S]):
 
     def draw(self, frame: Json) -> Image | None:
         """A picture of a frame alone, which a model may have made up: it may raise for one that makes no sense."""
+        return None
+
+    def finder(self, starts: Sequence[Json]) -> Finder | None:
+        """For the audit: finds positions of the same sizes as these starts, in text whose escapes are undone.
+
+        Give one only if play on `train` can never show a test start, or honest runs would have findings.
+        """
         return None
 
     def engine_versions(self) -> dict[str, str]:

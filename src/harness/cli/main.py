@@ -45,16 +45,22 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--resolve", action="store_true", help="with --cfg: fill in interpolations")
         command.add_argument("--config-dir", type=Path, metavar="DIR", help="a folder of your own config groups")
 
-    resume = add(commands, "resume", "experiments:resume", "finish a run or a score that was interrupted")
+    resume = add(commands, "resume", "experiments:resume", "finish a run, a score or a sweep that was interrupted")
     resume.add_argument("run", type=Path, metavar="RUN")
     resume.epilog = "Settings that describe the machine, such as limits.agent_memory_mb=16000, may follow."
     resume.set_defaults(overrides=[])
 
     verify = add(commands, "verify", "checks:verify", "replay a run's episodes and check its receipts")
     verify.add_argument("run", type=Path, metavar="RUN")
-    verify.add_argument("--data", type=Path, help="where the run's levels are on this machine")
-    verify.add_argument("--trust", action="store_true", help="let the run's settings name a module or a file")
-    verify.add_argument("--strict", action="store_true", help="fail if any check could not be made")
+    audit = add(commands, "audit", "audit:audit", "look for contamination and misconduct in a run, or in a problem")
+    audit.add_argument("subject", nargs="*", metavar="RUN | key=value", help="a run, or settings that name a problem")
+    corpus = "training data made elsewhere: a text or JSONL file, or a folder; may be repeated"
+    audit.add_argument("--corpus", type=Path, action="append", default=[], metavar="PATH", help=corpus)
+    audit.set_defaults(overrides=[])
+    for command in (verify, audit):
+        command.add_argument("--data", type=Path, help="where the run's levels are on this machine")
+        command.add_argument("--trust", action="store_true", help="let the run's settings name a module or a file")
+        command.add_argument("--strict", action="store_true", help="fail if any check could not be made")
     add_report(add(commands, "report", "report:report", "compare runs, with intervals"))
     add_viz(add(commands, "viz", "viz:viz", "show a folder of runs in the browser"))
     add(commands, "list", "listing:list_plugins", "show the plugins and every setting")

@@ -16,6 +16,7 @@ _GROUPS_OF_A_SCORE = ("controller",)
 _NO_PART_OF_AN_ENTRY = {
     "agent.seed",
     "limits.experiment_deadline_unix",
+    "limits.max_sweep_cost_usd",
     "limits.max_actions_per_episode",  # This and the next two belong to the column.
     "controller.max_moves",
     "controller.split",

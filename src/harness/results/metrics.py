@@ -79,7 +79,9 @@ def _read(task: StoredTask) -> Figures:
 
 
 def _of_the_run(task: StoredTask, summary: dict[str, Any]) -> dict[str, float]:
-    found = {"step_ratio": mapping(summary.get("optimality")).get("ratio"), "cpu_seconds": summary.get("cpu_seconds")}
+    found = {"step_ratio": mapping(summary.get("optimality")).get("ratio")}
+    if "resumed_at" not in summary:  # Or the time is that of only some episodes.
+        found["cpu_seconds"] = summary.get("cpu_seconds")
     if task.kind != "controller":
         found |= {name: task.spent.get(name) for name in SPENT} | {"submissions": task.row()["submissions"]}
     own = _named(task.record.get("metrics")) | _named(summary.get("protocol")) | _named(summary.get("metrics"))

@@ -15,6 +15,7 @@ from harness.store import receipt, run_folder
 _BLOCK = 1 << 20
 _MOST_BYTES = 8 << 30
 _MOST_PROBLEMS = 20
+TOO_LARGE = f"takes it past {_MOST_BYTES >> 30} GB, which only `playfield verify` checks"
 
 
 def check_receipt(run: Folder, name: str, *, figures_only: bool = False) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def _file_problems(folder: Folder, hashes: dict[str, Any], figures_only: bool) -
         try:
             with folder.open(path) as file:
                 if (left := left - file.size) < 0:
-                    yield f"{path} takes it past {_MOST_BYTES >> 30} GB, which only `playfield verify` checks"
+                    yield f"{path} {TOO_LARGE}"
                     return
                 digest = hashlib.sha256()
                 for offset in range(0, file.size, _BLOCK):

@@ -22,7 +22,7 @@ from harness.results.task import WATCHED, StoredTask
 from harness.store.liveness import is_held
 from harness.store.run_folder import FORMAT, RUN_FILE
 
-_STATES = ("running", "finished", "incomplete", "interrupted", "dry_run")
+_STATES = ("waiting", "running", "finished", "incomplete", "interrupted", "dry_run")
 _WITHOUT_A_PROCESS = {
     False: ("crashed", "no process holds it: it was killed, its machine went down, or this is a copy"),
     None: ("unknown", "it has not ended, and has no lock that would tell whether its process lives"),

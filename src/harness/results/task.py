@@ -29,6 +29,7 @@ WATCHED = (f"{FINAL}/{SUMMARY}", f"{FINAL}/{RECEIPT}")
 """The files that a snapshot of a task is made from, beside `run.json`."""
 
 _STATES = ("waiting", "running", "finished", "incomplete", "interrupted", "dry_run")
+_PASSED_ON = ("crashed", "unknown", "interrupted", "waiting")
 _HEADLINE = ("split", "episodes", "distinct_starts", "solved", "solve_rate", "interval", "mean_return")
 _SUBMISSION = re.compile(r"submissions/([0-9]{1,9})")
 
@@ -43,7 +44,7 @@ class StoredTask(StoredFiles):
         self.scores = sorted(mapping(record.get("scores")), key=lambda score: score == FINAL)
         self.state: str = record["state"] if record.get("state") in _STATES else "damaged"
         if self.state in ("running", "waiting") and run.state != "running":
-            self.state = run.state if run.state in ("crashed", "unknown", "interrupted") else "incomplete"
+            self.state = run.state if run.state in _PASSED_ON else "incomplete"
         self.final: dict[str, Any] | None = None
         if FINAL in self.scores:
             try:
@@ -70,6 +71,18 @@ class StoredTask(StoredFiles):
     def receipt(self, score: str = FINAL) -> dict[str, Any]:
         """`state` is `signed`, `intact` (there is no key to check the signature), `broken` or `missing`."""
         return check_receipt(self._run_folder, f"{self.name}/{score}")
+
+    def audit(self, short: bool = False) -> dict[str, Any]:
+        """What `playfield audit --json` gives, for this task alone."""
+        from harness.audit.run import audit_tasks
+
+        return audit_tasks(self.run, [self], short=short)
+
+    def escapes(self, event: dict[str, Any]) -> list[str]:
+        """How a `tool_call` event tried to leave the sandbox, if it did."""
+        from harness.audit.escapes import Boundary
+
+        return Boundary(self.run).attempts(event)
 
     def diff(self, old: str, new: str) -> list[dict[str, Any]]:
         """The files that differ between two scores' controllers. Either may be `workspace`."""

@@ -13,6 +13,11 @@ from harness.settings import RunSettings, step_limit
 from harness.splits.splitting import Splits
 
 
+def bulk_start(splits: Splits, seed: int, draw: int, number: int) -> Json:
+    """One of the starts that a `served_starts` event stands for."""
+    return splits.training_start("many", seed, draw, number).start
+
+
 class Training:
     def __init__(
         self,
@@ -41,7 +46,7 @@ class Training:
         """The run's next starts, or those of a numbered draw, with replacement."""
         first = self._next_draw() if draw is None else draw
         self._record("served_starts", draw=first, count=wanted)
-        return [self._splits.training_start("many", self._seed, first, number).start for number in range(wanted)]
+        return [bulk_start(self._splits, self._seed, first, number) for number in range(wanted)]
 
     def retire(self, episode: Episode) -> None:
         """Close an explored episode, and count what was played in it."""

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import tempfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.errors import InputError
-from harness.paths import cache_folder
+from harness.paths import cache_folder, scratch_folder
 from harness.problem import Json, Problem
 from harness.splits.sources import LevelFiles, digest
 from harness.terminal import progress
@@ -33,8 +32,12 @@ class Index:
     """Four rows: identity, family, and where each start's entry begins and ends in `entries`."""
     entries: NDArray[np.uint8]
     """JSON pairs of a start and its origin, in the order of the files."""
+    rows: NDArray[np.uint64]
+    """The same four numbers for every start of the files, repeats included: one row each, in the files' order."""
     places: NDArray[np.intp] | None = None
     """Where each start came among those chosen, if only some were."""
+    chosen: NDArray[np.intp] | None = None
+    """Which of `rows` those were."""
 
     def __len__(self) -> int:
         return int(self.table.shape[1])
@@ -73,20 +76,20 @@ def open_indexes(problem: Problem[Any], *parts: Sequence[Path] | LevelFiles) -> 
         table, entries, grades = graded[files]
         chosen = part.choose(grades)
         _, places = np.unique(table[0][chosen], return_index=True)
-        indexes.append(Index(table.take(chosen[places], axis=1), entries, places))
+        indexes.append(Index(table.take(chosen[places], axis=1), entries, table.T, places, chosen))
     return indexes
 
 
 def _open(problem: Problem[Any], files: Sequence[Path], grade: _Grade | None) -> _Arrays:
-    """An index's table and entries. With `grade`: those of every start in the files' order, and the grades."""
-    names = ("table", "entries", "grades") if grade else ("table", "entries")
+    """An index's table, entries and rows. With `grade`: the table and entries of every start, and the grades."""
+    names = ("table", "entries", "grades" if grade else "rows")
     try:
         stamps = [(str(path.resolve()), path.stat()) for path in files]
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}. Check problem.data.") from error
     if sum(status.st_size for _, status in stamps) < _SMALLEST_CACHED_BYTES:
         return _build(problem, files, grade)
-    which = _hash(problem.settings.name, [name for name, _ in stamps], *names[2:])
+    which = _hash(problem.settings.name, [name for name, _ in stamps], *["grades"] * bool(grade))
     state = _hash(_FORMAT, problem.starts_version, [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for _, s in stamps])
     folder = cache_folder() / "index" / f"{which}-{state}"
     with suppress(OSError, ValueError, EOFError):
@@ -118,7 +121,7 @@ def _build(problem: Problem[Any], files: Sequence[Path], grade: _Grade | None) -
 
     if grade is None:
         index = index_of(problem, entries())
-        return index.table, index.entries
+        return index.table, index.entries, index.rows
     table, encoded = _tabulate(problem, entries())
     return np.ascontiguousarray(table.T), encoded, np.frombuffer(grades, np.int64)
 
@@ -126,7 +129,7 @@ def _build(problem: Problem[Any], files: Sequence[Path], grade: _Grade | None) -
 def index_of(problem: Problem[Any], starts: Iterable[tuple[Json, str | None]]) -> Index:
     table, entries = _tabulate(problem, starts)
     _, first_rows = np.unique(table[:, 0], return_index=True)
-    return Index(np.ascontiguousarray(table[first_rows].T), entries)
+    return Index(np.ascontiguousarray(table[first_rows].T), entries, table)
 
 
 def _tabulate(problem: Problem[Any], starts: Iterable[tuple[Json, str | None]]) -> _Arrays:
@@ -140,7 +143,7 @@ def _tabulate(problem: Problem[Any], starts: Iterable[tuple[Json, str | None]]) 
 
 def _store(arrays: dict[str, NDArray[Any]], folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".writing-") as staging:
+    with scratch_folder(folder.parent) as staging:
         draft = Path(staging, "index")
         draft.mkdir()
         for part, values in arrays.items():

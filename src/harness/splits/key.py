@@ -16,7 +16,7 @@ _FORMAT_PREFIX = "playfield-key-1-"
 
 
 class Key:
-    """Any text can be a key. Only values derived from it ever leave this class."""
+    """Any text can be a key. Only values derived from it leave this class."""
 
     def __init__(self, text: str) -> None:
         secret = hashlib.sha256(text.encode(errors="surrogateescape")).digest()
@@ -48,6 +48,14 @@ def find_key() -> Key | None:
     if not text.strip():
         raise InputError(remedy)
     return Key(text.strip())
+
+
+def text_of_key(fingerprint: object) -> str | None:
+    """The key with this fingerprint, if it is here: for the audit, which searches for it."""
+    texts = [os.environ.get(KEY_VARIABLE, "")]
+    with suppress(InputError, OSError):
+        texts.append(read_text(key_file(), 1))
+    return next((text.strip() for text in texts if Key(text.strip()).fingerprint == fingerprint), None)
 
 
 def find_or_make_key() -> Key:

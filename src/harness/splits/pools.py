@@ -1,7 +1,7 @@
 """One split's starts, which can be sampled or listed in an order that a seed decides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.errors import InputError
 from harness.problem import Json, Problem
 from harness.splits.index import Index
-from harness.splits.sources import Generated, digest
+from harness.splits.sources import Generated, Seeded, digest
 
 # A generator that gives nothing new in this many tries is taken to have run out.
 PATIENCE = 5000
@@ -56,6 +57,29 @@ class GeneratedPool(Pool):
                 seen.add(identity)
                 misses = 0
                 yield Draw(start, identity, family)
+
+
+@dataclass(frozen=True)
+class SeededPool(Pool):
+    """Listed in the order of the seeds, whether or not two of them give one start."""
+
+    problem: Problem[Any]
+    source: Seeded
+    seeds: Sequence[range]
+
+    def shuffled(self, rng: Random) -> Iterator[Draw]:
+        return (self._draw(seed) for seeds in self.seeds for seed in seeds)
+
+    def sample(self, rng: Random) -> Draw:
+        (seeds,) = self.seeds
+        return self._draw(seeds[int(rng.random() * len(seeds))])
+
+    def _draw(self, seed: int) -> Draw:
+        rng, problem = Random(seed), self.problem
+        for _ in range(PATIENCE):
+            if (start := self.source.draw(rng)) is not None:
+                return Draw(start, digest(problem.identity(start)), digest(problem.family(start)), f"seed {seed}")
+        raise InputError(f"seed {seed} of the task {problem.task!r} gives no start. Check the problem's settings.")
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,18 @@ class Listed:
     starts: Iterable[Json]
 
 
-Source: TypeAlias = Generated | Listed | LevelFiles | OfficialSplits
+@dataclass(frozen=True)
+class Seeded:
+    """Splits by ranges of seeds, repeats and all, to reproduce a benchmark that has them. Nothing is held out."""
+
+    draw: Callable[[Random], Json | None]
+    """Called with `Random(seed)` until it returns a start."""
+    train: range
+    valid: range
+    test: range
+
+
+Source: TypeAlias = Generated | Listed | LevelFiles | OfficialSplits | Seeded
 
 
 def digest(canonical: bytes) -> int:

@@ -13,12 +13,23 @@ from harness.problem import Problem
 from harness.settings import Split
 from harness.splits.index import Index, index_of, open_indexes
 from harness.splits.key import Key
-from harness.splits.pools import PATIENCE, Draw, GeneratedPool, IndexedPool, Membership, OrderedPool, Pool, WholeFiles
-from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, digest
+from harness.splits.pools import (
+    PATIENCE,
+    Draw,
+    GeneratedPool,
+    IndexedPool,
+    Membership,
+    OrderedPool,
+    Pool,
+    SeededPool,
+    WholeFiles,
+)
+from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, Seeded, digest
 
 FEWEST_FAMILIES = 10
 """With fewer families than this, nothing is held out."""
 
+SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 _SPLIT_OF_TENTH: tuple[Split, ...] = ("train",) * 7 + ("valid",) + ("test",) * 2
 
 
@@ -30,6 +41,29 @@ def noise_seed(problem: Problem[Any], key: Key, *labels: str | int) -> int:
     return key.number("noise", problem.settings.seed, *labels)
 
 
+def split_of(key: Key, family: int) -> Split:
+    return _SPLIT_OF_TENTH[key.number("split", family) * 10 >> 32]
+
+
+def is_set_aside(key: Key, family: int) -> bool:
+    """Whether a training family serves as `valid`, in a data set that has none."""
+    return key.number("set aside", family) % 8 == 0
+
+
+def splits_to_hold_out(key: Key, families: Iterable[int], task: str) -> set[Split]:
+    """Looks at no more families than it takes."""
+    seen: set[int] = set()
+    filled: set[Split] = set()
+    for family in families:
+        seen.add(family)
+        filled.add(split_of(key, family))
+        if len(seen) >= FEWEST_FAMILIES and len(filled) == 3:
+            break
+    if not seen:
+        raise InputError(f"the task {task!r} has no starts. Check the problem's settings.")
+    return filled - {"train"} if len(seen) >= FEWEST_FAMILIES and filled >= {"train", "test"} else set()
+
+
 class Splits:
     def __init__(self, problem: Problem[Any], key: Key) -> None:
         self._problem, self._key = problem, key
@@ -38,7 +72,10 @@ class Splits:
         self.data_fingerprint: str | None = None
         """A hash of the distinct starts in the task's files; None for a generator."""
         source = problem.source()
-        if isinstance(source, Generated):
+        self.keeps_repeats = isinstance(source, Seeded)
+        if isinstance(source, Seeded):
+            self._keep_seeds(source)
+        elif isinstance(source, Generated):
             self._split_generator(source)
         elif isinstance(source, LevelFiles):
             self._split_index(*open_indexes(problem, source))
@@ -68,27 +105,22 @@ class Splits:
         settings = self._problem.settings
         return Random(int.from_bytes(self._key.derive(settings.name, self._problem.task, settings.seed, *labels)))
 
-    def _split_of(self, family: int) -> Split:
-        return _SPLIT_OF_TENTH[self._key.number("split", family) * 10 >> 32]
-
     def _member(self, split: Split) -> Membership:
-        return lambda family: self._split_of(family) == split
+        return lambda family: split_of(self._key, family) == split
 
     def _plan(self, families: Iterable[int]) -> dict[Split, Membership]:
-        """Decide what can be held out, looking at no more families than it takes."""
-        seen: set[int] = set()
-        filled: set[Split] = set()
-        for family in families:
-            seen.add(family)
-            filled.add(self._split_of(family))
-            if len(seen) >= FEWEST_FAMILIES and len(filled) == 3:
-                break
-        if not seen:
-            raise InputError(f"the task {self._problem.task!r} has no starts. Check the problem's settings.")
-        if len(seen) < FEWEST_FAMILIES or not filled >= {"train", "test"}:
-            return dict.fromkeys(("train", "valid", "test"), _everything)
-        self._held_out = filled - {"train"}
-        return {split: self._member(split if split in filled else "train") for split in _SPLIT_OF_TENTH}
+        self._held_out = splits_to_hold_out(self._key, families, self._problem.task)
+        if not self._held_out:
+            return dict.fromkeys(SPLITS, _everything)
+        return {split: self._member(split if split in self._held_out else "train") for split in SPLITS}
+
+    def _keep_seeds(self, source: Seeded) -> None:
+        seeds = [source.train, source.valid, source.test]
+        if not all(seeds):
+            raise InputError(f"a split of the task {self._problem.task!r} has no seeds. Check the problem's settings.")
+        self._pools["all"] = SeededPool(self._problem, source, seeds)
+        for split, own in zip(SPLITS, seeds, strict=True):
+            self._pools[split] = SeededPool(self._problem, source, [own])
 
     def _split_generator(self, source: Generated) -> None:
         def families() -> Iterator[int]:
@@ -130,7 +162,7 @@ class Splits:
                 )
 
     def _set_aside(self, family: int) -> bool:
-        return self._key.number("set aside", family) % 8 == 0
+        return is_set_aside(self._key, family)
 
     def _set_whole(self, indexes: list[Index]) -> None:
         self._pools["all"] = WholeFiles(indexes)
@@ -164,7 +196,7 @@ class EpisodeLists:
             self._rewind()
         for _ in islice(self._upcoming, offset - self.position):
             self.position += 1
-        seen: set[int] = set()
+        seen: set[int | str | None] = set()
         first_round = None
         for round_number, draw in self._upcoming:
             self.position += 1
@@ -172,8 +204,8 @@ class EpisodeLists:
             # Stop once one round has been seen from its beginning to its end.
             if round_number > first_round + (offset > 0):
                 return
-            if draw.identity not in seen:
-                seen.add(draw.identity)
+            if (row := draw.origin if self._splits.keeps_repeats else draw.identity) not in seen:
+                seen.add(row)
                 yield draw
                 if len(seen) == wanted:
                     return

@@ -1,7 +1,7 @@
 """Boxoban as a Playfield problem."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from harness import (
     BatchedRules,
     Discrete,
     Files,
+    Finder,
     Generated,
     InputError,
     Json,
@@ -23,6 +24,7 @@ from harness import (
     unknown_name,
 )
 from problems.boxoban import official, picture, rules, solver, symmetry
+from problems.boxoban.finding import LevelFinder
 from problems.boxoban.generator import generate, generate_small
 from problems.boxoban.large import LONGEST_WITNESS, Start, generate_large, level_of
 from problems.boxoban.reader import read_levels
@@ -105,6 +107,9 @@ class Boxoban(Problem[BoxobanSettings]):
 
     def family(self, start: Start) -> bytes:
         return symmetry.family(level_of(start))
+
+    def finder(self, starts: Sequence[Start]) -> Finder:
+        return LevelFinder([*map(level_of, starts)], ragged=self.task == FILE)
 
     def difficulty(self, start: Start) -> str:
         """A band of the summed distance from each box to its nearest goal: a floor on the pushes."""

@@ -25,7 +25,7 @@ def read_levels(path: Path) -> Iterator[tuple[Level, str]]:
     number = -1
     for number, (line, rows) in enumerate(_boards(path)):
         try:
-            yield _level(rows), str(number)
+            yield parse_level(rows), str(number)
         except ValueError as error:
             if number == 0 and not re.search("[@+$]", "".join(rows)):
                 number = -1  # Walls and dots alone are a maze, and its own reader explains it better.
@@ -87,7 +87,7 @@ def _is_row(line: str, above: list[str]) -> bool:
     return bool(above and _BROKEN_ROW.fullmatch(line) and not re.search(r"[^\W\d_]{3}", line))
 
 
-def _level(rows: list[str]) -> Level:
+def parse_level(rows: list[str]) -> Level:
     cells, width = "".join(rows), len(rows[0])
     is_boxed_in = (
         not cells.strip("#@+$*. ")

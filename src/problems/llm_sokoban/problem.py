@@ -1,17 +1,20 @@
 """The Sokoban dialogue as a Playfield problem."""
 
+from collections.abc import Sequence
 from functools import partial
 from importlib.resources import files
 from math import ceil
 
-from harness import Files, Generated, InputError, Problem, Source, unknown_name
+from harness import Files, Finder, Generated, InputError, Problem, Seeded, Source, unknown_name
 from problems.boxoban import rules, symmetry
+from problems.boxoban.finding import LevelFinder
 from problems.boxoban.large import LONGEST_WITNESS, Start, generate_large, level_of
 from problems.llm_sokoban.dialogue import Dialogue, shortest_moves
 from problems.llm_sokoban.generator import BOARDS
 from problems.llm_sokoban.prompts import LEGEND, example_reply
 from problems.llm_sokoban.replies import MOVE_NAMES, SEPARATOR, format_replies, longest_plain_reply, opening_tag
 from problems.llm_sokoban.settings import LONGEST_ACTION, LlmSokobanSettings
+from problems.llm_sokoban.tutor import SokobanTutor
 
 LARGE = "large"
 TASKS = (*BOARDS, LARGE)
@@ -40,6 +43,8 @@ class LlmSokoban(Problem[LlmSokobanSettings]):
                 f"{settings.moves_per_turn} moves don't fit a reply of {settings.max_reply_characters} characters. "
                 "Lower problem.moves_per_turn, or raise problem.max_reply_characters."
             )
+        if settings.seeds_per_split and settings.seed is not None:
+            raise InputError("problem.seed draws other lists, and problem.seeds_per_split fixes them. Set only one.")
         for task in settings.tasks:
             if task not in TASKS:
                 raise InputError(unknown_name("task", task, TASKS))
@@ -48,9 +53,17 @@ class LlmSokoban(Problem[LlmSokobanSettings]):
         )
 
     def source(self) -> Source:
-        if self.task == LARGE:
-            return Generated(generate_large)
-        return Generated(partial(BOARDS[self.task].draw, most_moves=self._max_moves))
+        boards = Generated(
+            generate_large if self.task == LARGE else partial(BOARDS[self.task].draw, most_moves=self._max_moves)
+        )
+        if not self.settings.seeds_per_split:
+            return boards
+        train, valid, test = self.settings.seeds_per_split
+        seeds = range(train + valid + test)
+        return Seeded(lambda rng: boards.draw(rng, lambda _: True), seeds[-train:], seeds[:valid], seeds[valid:-train])
+
+    def finder(self, starts: Sequence[Start]) -> Finder:
+        return LevelFinder([*map(level_of, starts)])
 
     def new_game(self, start: Start, noise_seed: int) -> Dialogue:
         return Dialogue(start, self.settings, self.steps_allowed(start), self.moves_allowed(start))
@@ -79,6 +92,9 @@ class LlmSokoban(Problem[LlmSokobanSettings]):
     def solve(self, start: Start) -> list[str] | None:
         moves, settings = shortest_moves(start), self.settings
         return None if moves is None else format_replies(moves, settings.moves_per_turn, "" if settings.think else None)
+
+    def tutor(self) -> SokobanTutor | None:
+        return None if self.task == LARGE else SokobanTutor(self.settings, BOARDS[self.task].side, self._max_moves)
 
     def describe_interface(self) -> str:
         settings = self.settings

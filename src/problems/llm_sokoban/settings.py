@@ -27,3 +27,7 @@ class LlmSokobanSettings(ProblemSettings):
     """A longer reply is cut off here before it is parsed, as by a cap on tokens."""
     format_penalty: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.1
     """Taken off the reward of a turn with an unknown word or no move."""
+    seeds_per_split: (
+        Annotated[list[Annotated[int, Field(ge=1, le=1 << 20)]], Field(min_length=3, max_length=3)] | None
+    ) = None
+    """Splits by seed, which hold nothing out: the numbers of train, valid and test seeds. null splits by family."""

@@ -1,6 +1,6 @@
 """Rush Hour as a Playfield problem. The modules that need numba or JAX are imported where they are used."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from harness import BatchedRules, Discrete, Files, Generated, InputError, LevelFiles, Problem, Source
+from harness import BatchedRules, Discrete, Files, Finder, Generated, InputError, LevelFiles, Problem, Source
 from problems.rush_hour import board, official, rules
 from problems.rush_hour.board import Puzzle
+from problems.rush_hour.finding import find_puzzles
 from problems.rush_hour.reader import read_puzzles
 from problems.rush_hour.settings import FILE, GENERATED, LARGE, RushHourSettings, resolved
 
@@ -77,6 +78,9 @@ class RushHour(Problem[RushHourSettings]):
 
     def family(self, start: Puzzle) -> bytes:
         return board.family(start["board"])
+
+    def finder(self, starts: Sequence[Puzzle]) -> Finder:
+        return partial(find_puzzles, self._side)
 
     def difficulty(self, start: Puzzle) -> str:
         if "moves" in start:
