@@ -151,8 +151,8 @@ class RunSettings(Settings):
     features: dict[str, SerializeAsAny[Settings]] = {}
     controller: ControllerSettings = ControllerSettings()
     limits: Limits = Limits()
-    sandbox: bool = True
-    """`false` runs agents and controllers unconfined, and is stamped on every result."""
+    sandbox: Literal[True, False, "bubblewrap", "landlock"] = True
+    """`true` takes bubblewrap, or else Landlock; a name demands that one. `false` is unconfined, and stamped so."""
     sandbox_read_only: Annotated[list[UserPath], BeforeValidator(as_list)] = []
     """More paths that agents and controllers may read."""
     dry_run: bool = False

@@ -13,6 +13,7 @@ from typing import Any
 import hydra
 from hydra.core.utils import env_override
 
+from harness.audit.closing import closing_lines
 from harness.cli.output import columns, emit
 from harness.config import CONFIG_NAME, composed, hydra_session
 from harness.errors import InputError
@@ -122,6 +123,7 @@ def _describe(result: Result) -> Iterator[str]:
         else:
             yield f"\n{record['final']['problem']}/{task}"
             yield from columns(_score_rows(record["final"], record))
+    yield from closing_lines(result)
     yield f"\nRun folder: {result['run']}"
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import extras, plugins
+from harness.audit.closing import close_with_audit
 from harness.errors import Cancelled, InputError, PlayfieldError, Refusal
 from harness.problem import Json, Problem
 from harness.running.context import Run
@@ -160,7 +161,10 @@ def _carry_out(run: Run, problems: _Problems, work: Callable[[Run, Task], None])
         state = states.pop() if len(states) == 1 else "incomplete"
         with _recording(folder):
             folder.end("interrupted" if run.cancel.is_set() and state not in DONE else state)
-    return folder.result()
+    result, data = folder.result(), run.settings.problem.data
+    # In a thread, so that Ctrl-C during it still stops the rest of a sweep.
+    side_by_side([lambda: result.update(close_with_audit(result, data))], 1, run.cancel)
+    return result
 
 
 def _carry_out_task(run: Run, problem: Problem[Any], splits: Splits, work: Callable[[Run, Task], None]) -> None:

@@ -35,7 +35,11 @@ def _versions() -> dict[str, str]:
 
 def is_seen_again(name: str, split: str, scores: Iterable[str]) -> bool:
     """A final on `valid` plays the starts that submissions got feedback on, so it is not held out."""
-    return name == "final" and split == "valid" and any(other != name for other in scores)
+    return _is_on_the_finals_list(name) and split == "valid" and not all(map(_is_on_the_finals_list, scores))
+
+
+def _is_on_the_finals_list(name: str) -> bool:
+    return name == "final" or name.startswith("checkpoints/")
 
 
 def sign_setup(record: dict[str, Any], key: Key) -> str:

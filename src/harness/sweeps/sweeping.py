@@ -2,19 +2,22 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from hydra.core.utils import env_override
 
+from harness.audit.closing import AUDIT_FILE
 from harness.config import config_loader, load_whole
 from harness.errors import InputError, PlayfieldError
 from harness.running.experiment import Result
 from harness.running.resuming import stored_settings
 from harness.running.threads import side_by_side
 from harness.settings import RunSettings
+from harness.store.files import Damaged, read_json
 from harness.store.liveness import holding, is_held
-from harness.store.run_folder import DONE, RUN_FILE, read_record, result_of
+from harness.store.run_folder import DONE, FORMAT, RUN_FILE, read_record, result_of
 from harness.store.sweep_folder import Job, SweepFolder
 from harness.sweeps.jobs import carry_out
 from harness.sweeps.launching import launch
@@ -104,6 +107,9 @@ class Sweep:
         except InputError as error:
             gone = None if (job.run / RUN_FILE).exists() else "its run folder is gone."
             result = {"run": str(job.run), "state": "incomplete", "tasks": {}, "error": gone or str(error)}
+        if result["state"] == "finished":
+            with suppress(Damaged):
+                result["audit"] = read_json(job.run / AUDIT_FILE, FORMAT)
         if failure := self._failures.get(job.run):
             result["error"] = str(failure)
         with self._lock:

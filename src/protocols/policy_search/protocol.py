@@ -57,6 +57,7 @@ class PolicySearch(Protocol[PolicySearchSettings]):
         return ["python code_library/interactive_script_example.py", *writes, *controls]
 
     def commands(self) -> Mapping[str, Command]:
+        self._stop_if_solved()  # A resume may have finished scoring the last submission.
         leave = {"ExitTask": self._exit_task} if self.task.settings.controller.exit_task_enabled else {}
         return {"SubmitSolution": self._submit_solution, **leave}
 
@@ -67,9 +68,13 @@ class PolicySearch(Protocol[PolicySearchSettings]):
         if arguments:
             raise Refusal("SubmitSolution takes no arguments. It submits solution.py, at the top of the workspace.")
         score = self.task.submissions.submit()
-        if self.settings.stop_when_solved and score.summary["solve_rate"] == 1:
-            self.task.stop("solved")
+        self._stop_if_solved()
         return {"submission": len(self.task.submissions) - 1, **feedback(self.task, score)}
+
+    def _stop_if_solved(self) -> None:
+        latest = self.task.submissions.latest
+        if self.settings.stop_when_solved and latest and latest.summary["solve_rate"] == 1:
+            self.task.stop("solved")
 
     def _exit_task(self, arguments: dict[str, Json]) -> dict[str, Json]:
         self.task.stop("agent_exit")

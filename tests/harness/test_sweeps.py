@@ -1,0 +1,115 @@
+"""Sweeps on this machine: attempts, failures, resuming, and the cost cap."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import InputError
+from harness.cli.main import _dispatch
+from harness.sweeps.planning import plan
+from models import PRICE, Model, do, overrides_for
+from support import EXIT, Outcome, controller, wait_until
+
+TINY = ["controller.n_episodes=2", "controller.n_videos=0", "controller.workers=1"]
+
+
+@pytest.fixture
+def playfield(lab, capsys, monkeypatch):
+    monkeypatch.chdir(lab.folder)
+
+    def in_this_process(*arguments, status=0):
+        assert _dispatch([*map(str, arguments), "--json"]) == status
+        return json.loads(capsys.readouterr().out)
+
+    return in_this_process
+
+
+def states(result):
+    return [run["state"] for run in result["runs"]]
+
+
+def test_every_attempt_of_every_seed_has_a_seed_of_its_own():
+    jobs = plan(["seed=0,1", "n_attempts_per_task=2", "experiment_name=s${seed}_${now:%f}"], None, multirun=True).jobs
+    assert [settings.seed for _, settings in jobs] == [0, 1, 2, 3]
+    seeds, times = zip(*(settings.experiment_name.split("_") for _, settings in jobs), strict=True)
+    assert (seeds, len(set(times))) == (("s0", "s1", "s2", "s3"), 1)
+
+
+def test_a_preset_can_be_a_sweep(lab):
+    sweeper = "{mode: MULTIRUN, sweeper: {params: {seed: '4,5'}}}"
+    lab.write("mine/experiment/two.yaml", f"# @package _global_\nhydra: {sweeper}")
+    planned = plan(
+        ["experiment=two", "experiment_name=${hydra:runtime.choices.experiment}"], lab.folder / "mine", multirun=False
+    )
+    assert [(settings.seed, settings.experiment_name) for _, settings in planned.jobs] == [(4, "two"), (5, "two")]
+
+
+@pytest.mark.slow
+def test_attempts_run_side_by_side_and_are_reported_as_one_entry(lab, playfield):
+    script = lab.write("script.sh", "touch begun; until [ -e go ]; do sleep 0.05; done")
+    with lab.start("run", f"agent.script={script}", "n_attempts_per_task=2", "parallel_workers=2", *TINY) as process:
+        try:
+            wait_until(lambda: len(list(lab.folder.glob("experiments/dev/2*/*/workspace/begun"))) == 2)
+        finally:
+            for workspace in lab.folder.glob("experiments/dev/2*/*/workspace"):
+                (workspace / "go").touch()
+        assert "Jobs: 2 finished." in process.communicate()[0]
+    first, second = map(Outcome, lab.folder.glob("experiments/dev/2*"))
+    assert [row["start"] for row in first.rows()] == [row["start"] for row in second.rows()]
+    assert len(playfield("report", "experiments")["entries"]) == 1
+
+
+@pytest.mark.slow
+def test_a_failed_job_says_why_and_resuming_the_sweep_redoes_it_alone(lab, playfield, monkeypatch):
+    solution = lab.write("there/solution.py", controller("return 3"))
+    result = playfield("score", solution, "-m", "sandbox_read_only=late,there", *TINY, status=1)
+    failed, finished = (Outcome(run["run"]) for run in result["runs"])
+    assert states(result) == ["incomplete", "finished"]
+    assert "late does not exist" in failed.task_record["error"]
+    assert "late does not exist" in json.dumps(playfield("report", "experiments"))
+    before, sweep = finished.record, Path(result["sweep"])
+
+    with pytest.raises(InputError, match="would change the experiment"):
+        playfield("resume", sweep, "seed=5")
+    with monkeypatch.context() as patch:
+        patch.setenv("PLAYFIELD_KEY", "another key altogether")
+        with pytest.raises(InputError, match="another key"):
+            playfield("resume", sweep)
+    listed = (sweep / "sweep.json").read_text()
+    (sweep / "sweep.json").write_text(json.dumps(json.loads(listed) | {"hydra_overrides": ["hydra/launcher=slurm"]}))
+    with pytest.raises(InputError, match="was changed"):
+        playfield("resume", sweep)
+    (sweep / "sweep.json").write_text(listed)
+
+    (lab.folder / "late").mkdir()
+    assert states(playfield("resume", "experiments/.sweeps/latest")) == ["finished"] * 2
+    assert (finished.record, failed.rows(), failed.task_record["error"]) == (before, finished.rows(), None)
+    shutil.rmtree(failed.path)
+    assert "gone" in playfield("resume", sweep, status=1)["runs"][0]["error"]
+
+
+@pytest.mark.slow
+def test_one_cost_cap_stops_a_sweep_without_scoring_whom_it_stopped(playfield):
+    with Model([do(EXIT), do("true"), do(EXIT), do(EXIT)]) as model:
+        # A reply costs $0.0006 or a little more, so the cap falls after the second job's first.
+        arguments = [*overrides_for("chat", model), *PRICE, "n_attempts_per_task=3", "limits.max_sweep_cost_usd=0.001"]
+        result = playfield("run", *arguments, status=1)
+        runs = [Outcome(run["run"]) for run in result["runs"]]
+        assert (states(result), len(model.calls)) == (["finished", "incomplete", "incomplete"], 2)
+        for run in runs[1:]:
+            assert (run.task_record["stop_reason"], (run.task / "final").exists()) == ("sweep_cost_limit", False)
+            assert "Resume with a higher limits.max_sweep_cost_usd" in run.task_record["error"]
+
+        playfield("resume", runs[2].path, status=1)
+        assert len(model.calls) == 2
+        assert states(playfield("resume", result["sweep"], "limits.max_sweep_cost_usd=1")) == ["finished"] * 3
+    assert sum(run.task_record["spent"]["tokens"] for run in runs) == model.tokens
+
+
+def test_a_cost_cap_needs_prices(playfield):
+    with pytest.raises(InputError, match="max_sweep_cost_usd needs the model's prices"):
+        playfield(
+            "run", "agent=chat", "agent.model=m", "agent.base_url=http://127.0.0.1:1", "limits.max_sweep_cost_usd=1"
+        )
