@@ -5,10 +5,11 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from agents.language_models.baseline import LanguageBaseline
 from agents.language_models.exporting import OPTIONS
 from agents.language_models.panels import PANELS
 from agents.language_models.settings import GrpoAgentSettings, SftAgentSettings
-from harness import Extra, InputError, Learner, RunSettings, Trainer, TrainingJob, unknown_name
+from harness import Baseline, Extra, InputError, Learner, RunSettings, Trainer, TrainingJob, unknown_name
 
 S = TypeVar("S", bound=SftAgentSettings)
 
@@ -37,6 +38,12 @@ class _LanguageTrainer(Trainer[S]):
         super().check(settings, run)
 
     @classmethod
+    def baseline(cls, settings: S, run: RunSettings) -> Baseline:
+        _check_model(settings)
+        _check_options(run.controller.options)
+        return LanguageBaseline(settings, run.seed)
+
+    @classmethod
     def environment(cls, settings: S) -> Mapping[str, str]:
         hidden = {"CUDA_VISIBLE_DEVICES": ""} if settings.device == "cpu" else {}
         return {"TOKENIZERS_PARALLELISM": "false", "HF_HUB_DISABLE_TELEMETRY": "1", **hidden}
@@ -51,11 +58,11 @@ class _LanguageTrainer(Trainer[S]):
 def _check_model(settings: SftAgentSettings) -> None:
     model, shape = settings.model, settings.scratch
     if model is None and shape.width % (2 * shape.heads):
-        raise InputError(f"agent.scratch.width must be a multiple of twice the {shape.heads} heads. Change either.")
+        raise InputError(f"scratch.width must be a multiple of twice the {shape.heads} heads. Change either.")
     if model is None and settings.lora.rank:
-        raise InputError("adapters need a trained model. Give agent.model, or set agent.lora.rank=null.")
+        raise InputError("adapters need a trained model. Name a model, or set lora.rank to null.")
     if model and os.path.isabs(model) and not os.path.isfile(os.path.join(model, "config.json")):
-        raise InputError(f"agent.model: {model} has no config.json. Give a model's folder, or its name on the hub.")
+        raise InputError(f"the model {model} has no config.json. Give a model's folder, or its name on the hub.")
 
 
 def _check_options(options: Mapping[str, Any]) -> None:
@@ -63,7 +70,9 @@ def _check_options(options: Mapping[str, Any]) -> None:
     for name, value in options.items():
         if name not in OPTIONS:
             raise InputError(unknown_name("controller option", name, OPTIONS))
-        is_sound = type(value) in (int, float) and value >= 0 if name == "temperature" else type(value) is int and value > 0
+        is_sound = (
+            type(value) in (int, float) and value >= 0 if name == "temperature" else type(value) is int and value > 0
+        )
         if not is_sound:
             raise InputError(f"controller.options.{name} can't be {value!r}. Give it as for agent.generation.{name}.")
 

@@ -11,7 +11,6 @@ import transformers.generation.utils
 import transformers.modeling_utils
 import transformers.models.auto.modeling_auto
 import transformers.models.auto.tokenization_auto
-
 from player.chat import Chat
 from player.sampling import TransformersSampler
 
@@ -39,7 +38,9 @@ class Controller:
         sampled = self._sampler.sample(prompts, self._temperature, random.getrandbits(31))
         for prompt, reply, prefill in zip(prompts, sampled, prefills, strict=True):
             text = chat.reply_text(reply, prefill)
-            answers.append({"action": text, "notes": {"text": text, "prompt_tokens": len(prompt), "tokens": len(reply)}})
+            answers.append(
+                {"action": text, "notes": {"text": text, "prompt_tokens": len(prompt), "tokens": len(reply)}}
+            )
         return answers
 
 

@@ -21,7 +21,12 @@ NameOrFolder = Annotated[str, BeforeValidator(_name_or_folder)]
 
 
 class SftAgentSettings(TrainerSettings, CourseSettings):
-    changeable_on_resume = (*TrainerSettings.changeable_on_resume, "micro_batch", "gradient_checkpointing", "max_threads")
+    changeable_on_resume = (
+        *TrainerSettings.changeable_on_resume,
+        "micro_batch",
+        "gradient_checkpointing",
+        "max_threads",
+    )
 
     model: NameOrFolder | None = None
     """A Hugging Face causal model's name or folder, or an exported controller; null to build one from scratch."""

@@ -22,8 +22,8 @@ class ScriptedAgent(Agent[ScriptedSettings]):
         super().__init__(settings, session)
         script = settings.script
         self._turns = read_script(Path(script)) if script else [session.example_commands()]
-        # After a resume, the calls that were begun are not made again.
-        for _ in range(session.spent()["tool_calls"]):
+        # After a resume, a call that was cut short is made again.
+        for _ in range(session.calls_finished_before):
             next(turn for turn in self._turns if turn).pop(0)
         del self._turns[: min(session.spent()["turns"], len(self._turns) - 1)]
 

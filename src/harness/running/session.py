@@ -8,9 +8,9 @@ from typing import Any
 
 from harness.problem import Files, Json
 from harness.running.task import Task
+from harness.running.unattended import agent_policy
 from harness.sandbox.command import Completed, Program
-from harness.sandbox.policy import Backend, Caps, Policy
-from harness.sandbox.sandbox import TOKEN_VARIABLE
+from harness.sandbox.policy import Backend
 from harness.store.untrusted import reopen
 from harness.terminal import note
 
@@ -27,13 +27,13 @@ class Session:
         self, task: Task, backend: Backend, api_socket: Path, token: str, prompt: str, examples: Callable[[], list[str]]
     ) -> None:
         self._task, self._backend, self._examples = task, backend, examples
-        limits = task.settings.limits
-        caps = Caps(limits.agent_memory_mb, limits.agent_max_processes, limits.agent_max_file_mb)
-        self._policy = Policy("agent", task.workspace, caps, api_socket, environment={TOKEN_VARIABLE: token})
+        self._policy = agent_policy(task.settings.limits, task.workspace, api_socket, token, task.agent_access)
         self._cleanup = ExitStack()
         self.task_name, self.prompt = task.problem.task, prompt
         self.run_settings, self.workspace = task.settings, task.workspace
         self.api_socket, self.api_token = api_socket, token
+        self.calls_finished_before = len(task.history.finished_calls)
+        """After a resume: the tool calls that ran to their end, or far enough to submit or to complete a command."""
 
     @property
     def state_folder(self) -> Path:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from harness.engine.episode import Episode
@@ -18,6 +19,8 @@ from harness.store.receipt import CONTROLLER, EPISODES
 from harness.store.snapshot import Selection, Snapshot, empty_snapshot, reopen_snapshot
 from harness.store.untrusted import reopen
 from harness.terminal import note
+
+CHECKPOINTS = "checkpoints"
 
 _Freezer = Callable[[Path], Snapshot]
 
@@ -37,6 +40,10 @@ class Submissions:
         self._frozen_before, self._concealer, self._budget = frozen_before, concealer, budget
         self._snapshots: list[Snapshot] = []
         self.final: Score | None = None
+        self.latest: Score | None = None
+        """The last submission's score."""
+        self.links_large_files = False
+        """Whether the workspace is trusted code's, so that its weights need no copy."""
 
     def __len__(self) -> int:
         return len(self._snapshots)
@@ -51,12 +58,16 @@ class Submissions:
             self.submit()
         shutil.rmtree(self._folder / f"submissions/{len(self)}", ignore_errors=True)
 
-    def submit(self) -> Score:
-        """Freeze the workspace's solution and score it on the next `valid` episodes. May raise `Refusal`."""
+    def submit(self, folder: Path | None = None) -> Score:
+        """Freeze the workspace's solution and score it on the next `valid` episodes. May raise `Refusal`.
+
+        A `folder`, here and below, is a controller that the protocol has put together, and no agent can write to.
+        """
         name = f"submissions/{len(self)}"
-        self._snapshots.append(self._freeze(name, self._copy_workspace))
+        self._snapshots.append(self._freeze(name, self._linking(folder) if folder else self._copy_workspace))
         offset = self._scorer.position("valid")
-        return self._score(name, self._snapshots[-1], "valid", self._settings.n_valid_episodes, offset)
+        self.latest = self._score(name, self._snapshots[-1], "valid", self._settings.n_valid_episodes, offset)
+        return self.latest
 
     def score_final(self) -> Score:
         """Score the chosen submission, or the workspace's solution if there was none."""
@@ -75,6 +86,27 @@ class Submissions:
             code.snapshot.copy_to if code else empty_snapshot, Additions(figures, live, explored)
         )
 
+    def score_checkpoints(
+        self, folders: Mapping[int, Path], figures: Callable[[int | None], dict[str, Json]]
+    ) -> int | None:
+        """Choose one on `valid` and score it as `final`; then each other as `checkpoints/<n>`. Gives the choice.
+
+        With none, every episode is lost. `figures(n)` is what a summary holds under `protocol`.
+        """
+        chosen = self._best({number: self._linking(folder) for number, folder in folders.items()}) if folders else None
+        if "final" not in self._frozen_before:
+            self._events.record("final_choice", submission=None, checkpoint=chosen)
+        headline = empty_snapshot if chosen is None else self._linking(folders[chosen])
+        self.score_as_final(headline, Additions(lambda rows: figures(chosen)))
+        for number in sorted(folders.keys() - {chosen}):
+            name, added = f"{CHECKPOINTS}/{number}", Additions(partial(lambda n, rows: figures(n), number))
+            snapshot = self._freeze(name, self._linking(folders[number]))
+            self._score(name, snapshot, self._settings.split, self._settings.n_episodes, 0, 0, added)
+        return chosen
+
+    def _linking(self, folder: Path) -> _Freezer:
+        return lambda target: Selection(folder, self._settings.max_size_mb).freeze(target, link=True)
+
     def score_as_final(self, freezer: _Freezer, added: Additions | None = None) -> Score:
         # From the head of the list, on `valid` too, so that runs compare in pairs.
         settings, snapshot = self._settings, self._freeze("final", freezer)
@@ -83,7 +115,9 @@ class Submissions:
 
     def _copy_final_choice(self, target: Path) -> Snapshot:
         if self._snapshots:
-            number = self._best() if self._settings.final == "best" else len(self) - 1
+            distinct = {snapshot.sha256: number for number, snapshot in enumerate(self._snapshots)}.values()
+            candidates = {number: self._snapshots[number].copy_to for number in distinct}
+            number = self._best(candidates) if self._settings.final == "best" else len(self) - 1
             self._events.record("final_choice", submission=number)
             return self._snapshots[number].copy_to(target)
         self._events.record("final_choice", submission=None)
@@ -115,24 +149,23 @@ class Submissions:
         reopen(workspace)
         self._concealer.in_folder(workspace)
         try:
-            return Selection(workspace, self._settings.max_size_mb).freeze(target)
+            return Selection(workspace, self._settings.max_size_mb).freeze(target, link=self.links_large_files)
         except Refusal:
             with suppress(OSError):
                 target.parent.rmdir()
             raise
 
-    def _best(self) -> int:
-        """Play the distinct submissions on one fresh `valid` list. Return, then lateness, breaks a tie."""
-        candidates = sorted({snapshot.sha256: number for number, snapshot in enumerate(self._snapshots)}.values())
+    def _best(self, candidates: Mapping[int, _Freezer]) -> int:
+        """Play them on one fresh `valid` list. Return, then lateness, breaks a tie."""
         offset = self._scorer.position("valid")
 
         def merit(number: int) -> tuple[int, float, int]:
             name = f"selection/{number}"
-            snapshot = self._freeze(name, self._snapshots[number].copy_to)
+            snapshot = self._freeze(name, candidates[number])
             summary = self._score(name, snapshot, "valid", self._settings.n_valid_episodes, offset).summary
             return summary["solved"], summary["mean_return"], number
 
-        return max(candidates, key=merit) if len(candidates) > 1 else candidates[0]
+        return max(sorted(candidates), key=merit) if len(candidates) > 1 else min(candidates)
 
     def _score(
         self,

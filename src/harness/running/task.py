@@ -14,10 +14,15 @@ from harness.running.history import read_history
 from harness.running.scoring import Scorer
 from harness.running.submissions import Submissions
 from harness.running.training import Training
+from harness.running.unattended import Access, Unattended, run_unattended
+from harness.sandbox.command import Completed
 from harness.settings import step_limit
 from harness.splits.splitting import EpisodeLists, Splits
 from harness.store.concealment import Concealer
+from harness.store.disk import require_room
 from harness.store.events import EventLog
+from harness.store.untrusted import UntrustedFolder, reopen
+from harness.tutoring import Lessons
 
 _CLIENT = {
     "observation.py": "harness.sandbox._inside",
@@ -49,9 +54,14 @@ class Task:
         )
         self.step_limit = step_limit(problem.max_steps, run.settings, scored=True)
         """The length of a scored episode."""
+        self.agent_access = Access()
+        """What the agent's sandbox gets besides. A protocol sets it when it is made."""
 
     def record(self, kind: str, /, **fields: Json) -> None:
         """Append an event to `events.jsonl`."""
+        if kind == "tool_result":
+            require_room(self.workspace.parent)
+            fields |= {"cut_short": True} if self.budget.is_interrupted() else {}
         self._events.record(kind, **fields)
         if kind in ("tool_call", "tool_result"):
             running = self.running_tool_calls
@@ -72,6 +82,8 @@ class Task:
     def stop(self, reason: str) -> None:
         """End the agent's work. The command that asks for this still gets its reply."""
         self.budget.stop(reason, gently=True)
+        if self.budget.stop_reason() == reason:
+            self._run.folder.update_task(self.problem.task, ending=reason)
 
     def training_episode(self, seed: int | None = None) -> Episode:
         """A new game on a `train` start: the one that a seed names, or else the run's next."""
@@ -90,6 +102,21 @@ class Task:
         """If so, nothing can be held out."""
         return not self._splits.is_held_out("test") and len([*EpisodeLists(self._splits, "test").take(2, 0)]) == 1
 
+    def lessons(self) -> Lessons:
+        """Demonstrations and games on `train`. The boards that it shows are kept in `protocol/boards.jsonl`."""
+        self.protocol_folder.mkdir(exist_ok=True)
+        limit, record = step_limit(self.problem.max_steps, self.settings, scored=False), "boards.jsonl"
+        return Lessons(self.problem, self.training.starts, limit, self.settings.seed, self.protocol_folder / record)
+
+    def run_unattended(self, program: Unattended) -> Completed:
+        """Run an agent's program in a fresh sandbox, with the API for `train` and no agent."""
+        return run_unattended(self._run, self.training, program)
+
+    def open_workspace(self) -> UntrustedFolder:
+        reopen(self.workspace)
+        self.concealer.in_folder(self.workspace)
+        return UntrustedFolder(self.workspace)
+
     def read_code(self, entries: Sequence[str], also_in: str = "") -> dict[str, bytes]:
         """Python files of the workspace, with those that they import. May raise `Refusal`."""
         self.concealer.in_folder(self.workspace)
@@ -101,21 +128,26 @@ class Task:
     def load_code(self, name: str) -> Code:
         return load_code(self._run, self.protocol_folder / "code", name)
 
-    def client_files(self) -> Files:
-        """The workspace's `framework` package: the API's client and the problem's helpers."""
-        sources = {name: (files(package) / name).read_text() for name, package in _CLIENT.items()}
+    def client_files(self, *, control: bool = False) -> Files:
+        """The workspace's `framework` package: the API's client and the problem's helpers.
+
+        `control` adds `control.py`, which runs any command and prints its reply.
+        """
+        wanted = _CLIENT | ({"control.py": "harness.server.client"} if control else {})
+        sources = {name: (files(package) / name).read_text() for name, package in wanted.items()}
         sources |= {"__init__.py": "", **self.problem.helper_files()}
         return {f"framework/{name}": source for name, source in sources.items()}
 
     def example_controller(self) -> Files:
         """The problem's example, for handing to the agent. Asking for it marks the run's scores."""
-        return self._as_example(self.problem.example_controller())
+        return self.as_example(self.problem.example_controller())
 
     def example_world_model(self) -> Files:
         """Likewise."""
-        return self._as_example(self.problem.example_world_model())
+        return self.as_example(self.problem.example_world_model())
 
-    def _as_example(self, example: Files) -> Files:
+    def as_example(self, example: Files) -> Files:
+        """Likewise, for files of the protocol's own that give the answer away."""
         if example:
             self._scorer.example_given = True
             self._run.folder.update_task(self.problem.task, example_given=True)

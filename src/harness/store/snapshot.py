@@ -17,6 +17,7 @@ from harness.store.untrusted import MOST_ENTRIES, Entry, UntrustedFolder
 
 ENTRY = "solution.py"
 MOST_FILES = 2000
+_LARGE = 1 << 20
 _MOST_PRELOADED = 100  # The names must fit in one message to the keeper.
 
 
@@ -43,7 +44,7 @@ class Snapshot:
 
 def _copy_or_share(source: str, target: str) -> None:
     """Large files, such as weights, are stored once however many scores use them."""
-    if os.path.getsize(source) >= 1 << 20:
+    if os.path.getsize(source) >= _LARGE:
         with suppress(OSError):
             os.link(source, target)
             return
@@ -82,6 +83,7 @@ class Selection:
     def __init__(
         self, root: Path, max_size_mb: int, *, only: str | None = None, excluded: Collection[Path] = ()
     ) -> None:
+        self._root = root
         self._folder = folder = UntrustedFolder(root, excluded)
         self._entries = entries = folder.entries()
         self._entry = only or ENTRY
@@ -101,14 +103,18 @@ class Selection:
         if only and (unread := [path for path in needs.modules if entries[path].size > LARGEST_SOURCE]):
             self.left_out[f"whatever {unread[0]} needs"] = "it is too large to be parsed, so give its folder"
 
-    def freeze(self, target: Path) -> Snapshot:
-        """Make the copy. After a refusal, none of it is left."""
+    def freeze(self, target: Path, *, link: bool = False) -> Snapshot:
+        """Make the copy. After a refusal, none of it is left. `link` is for a folder that no agent can write to."""
         hashes, left_out = {}, dict(self.left_out)
         _make_folder(target)
         for path in self.chosen:
             stored = self._stored_name(path)
             try:
-                hashes[stored] = _copy(self._folder, path, self._entries[path].size, target / stored)
+                size = self._entries[path].size
+                is_linked = link and size >= _LARGE and _link(self._root / path, target / stored)
+                hashes[stored] = (
+                    hash_file(target / stored) if is_linked else _copy(self._folder, path, size, target / stored)
+                )
             except _Unreadable as error:
                 if path in self._required:
                     shutil.rmtree(target)
@@ -183,6 +189,17 @@ def _copy(folder: UntrustedFolder, path: str, size: int, target: Path) -> str:
         copy.flush()
         os.fsync(copy.fileno())
     return digest.hexdigest()
+
+
+def _link(source: Path, target: Path) -> bool:
+    """Read-only, so that a change to the other name can't alter the record by accident."""
+    _make_folder(target.parent)
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        return False
+    target.chmod(0o444)
+    return True
 
 
 def _make_folder(path: Path) -> None:

@@ -105,12 +105,20 @@ class Supervisor:
         if updates:
             self.on_note(f"going on from the checkpoint at {steps:,} {unit}")
         self._pace = Pace(session, unit, self._say)
-        bar = progress(f"{session.task_name}: training ({unit})", total_steps)
-        self._advance: Callable[[int], None] = self._bar.enter_context(bar)
-        self._step = 0
+        self._unit = unit
+        self._open_bar(total_steps)
         self._reach(steps, actions)
 
+    def _open_bar(self, total_steps: int) -> None:
+        self._bar.close()
+        bar = progress(f"{self._session.task_name}: training ({self._unit})", total_steps)
+        self._advance: Callable[[int], None] = self._bar.enter_context(bar)
+        self._step, self._total_steps = 0, total_steps
+
     def on_updated(self, updates: int, steps: int, actions: int, total_steps: int, values: dict[str, float]) -> None:
+        if steps > self._total_steps or abs(total_steps - self._total_steps) > self._total_steps / 10:
+            self._open_bar(total_steps)  # The schedule has been fitted anew.
+            self._session.describe(planned_steps=total_steps)
         self._reach(steps, actions)
         self._curves.add(steps, total_steps, values)
         self._pace.update(steps, total_steps, values)

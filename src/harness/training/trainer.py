@@ -23,6 +23,7 @@ from harness.training.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from harness.running.session import Session
+    from harness.training.baseline import Baseline
 
 S = TypeVar("S", bound=TrainerSettings)
 
@@ -50,6 +51,7 @@ class Trainer(Agent[S]):
         super().__init__(settings, session)
         self._delivery, self._has_failed = Delivery(session), False
         session.describe(kind="trainer")
+        session._task.submissions.links_large_files = True  # Its workspace is only ever replaced whole.
 
     @classmethod
     @abstractmethod
@@ -60,6 +62,11 @@ class Trainer(Agent[S]):
     def environment(cls, settings: S) -> Mapping[str, str]:
         """Variables for the trainer's process, such as those that choose its devices."""
         return {}
+
+    @classmethod
+    def baseline(cls, settings: S, run: RunSettings) -> "Baseline":
+        """Its own code as a recipe, for a protocol in which an agent improves on it."""
+        raise InputError(f"the trainer {settings.name} has no recipe. Choose one that has.")
 
     @staticmethod
     def problems(run: RunSettings) -> list[Problem[Any]]:

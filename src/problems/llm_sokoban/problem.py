@@ -11,6 +11,7 @@ from problems.boxoban.finding import LevelFinder
 from problems.boxoban.large import LONGEST_WITNESS, Start, generate_large, level_of
 from problems.llm_sokoban.dialogue import Dialogue, shortest_moves
 from problems.llm_sokoban.generator import BOARDS
+from problems.llm_sokoban.panels import PANELS
 from problems.llm_sokoban.prompts import LEGEND, example_reply
 from problems.llm_sokoban.replies import MOVE_NAMES, SEPARATOR, format_replies, longest_plain_reply, opening_tag
 from problems.llm_sokoban.settings import LONGEST_ACTION, LlmSokobanSettings
@@ -26,6 +27,7 @@ class LlmSokoban(Problem[LlmSokobanSettings]):
 
     settings_class = LlmSokobanSettings
     has_hard_suite = True
+    panels = PANELS
 
     def __init__(self, settings: LlmSokobanSettings, task: str) -> None:
         super().__init__(settings, task)

@@ -40,7 +40,7 @@ class PolicySearch(Protocol[PolicySearchSettings]):
             )
 
     def files(self) -> Files:
-        return {**self.task.client_files(), **python_files(_WORKSPACE)}
+        return {**self.task.client_files(control=True), **python_files(_WORKSPACE)}
 
     def prompt(self) -> str:
         return write_prompt(self.task, self.settings.stop_when_solved)

@@ -60,7 +60,9 @@ class Course:
         self._sampler: Sampler = crew
         if settings.generation.engine == "vllm":
             student = crew.student
-            self._sampler = VllmSampler(settings.generation, student.chat.stop_ids, host.folder / ".vllm", student.export)
+            self._sampler = VllmSampler(
+                settings.generation, student.chat.stop_ids, host.folder / ".vllm", student.export
+            )
         self.best = Best(host.folder / "best")
         self._schedule: Schedule | None = None
 
@@ -114,7 +116,9 @@ class Course:
 
     def _begin(self, most_updates: int | None, reason: str | None = None) -> Schedule:
         left, has_share = self._host.seconds_to_train(), len(self.at.stages) > 1 and most_updates is None
-        self._schedule = Schedule(most_updates, left * self._grpo.time_share if left and has_share and self._grpo else 0)
+        self._schedule = Schedule(
+            most_updates, left * self._grpo.time_share if left and has_share and self._grpo else 0
+        )
         self.at.idle_updates = 0
         self._prepare_crew()
         self._host.record("stage", name=self.at.stages[0], update=self.at.updates, reason=reason)
@@ -150,7 +154,9 @@ class Course:
         at, settings, student = self.at, self._settings, self.crew.student
         began, count = time.monotonic(), settings.validation_boards
         boards = [("held_back", number) for number in range(count)]
-        played = roll_out(self._lessons, student.chat, self._sampler, boards, settings.generation.temperature, self._seed)
+        played = roll_out(
+            self._lessons, student.chat, self._sampler, boards, settings.generation.temperature, self._seed
+        )
         score = {"solve_rate": fmean(each.solved for each in played), "return": fmean(each.total for each in played)}
         facts = {"stage": at.last_stage, "update": at.updates, "boards": count, **score}
         is_best = self.best.offer(facts, student.export)

@@ -91,7 +91,9 @@ def save(model: Any, tokenizer: Any, dtype: Any, folder: Path) -> None:
 @torch.no_grad()
 def _merged(model: Any, dtype: Any) -> dict[str, torch.Tensor]:
     adapted = {
-        f"{name}.base_layer.weight": layer for name, layer in model.named_modules() if hasattr(layer, "get_delta_weight")
+        f"{name}.base_layer.weight": layer
+        for name, layer in model.named_modules()
+        if hasattr(layer, "get_delta_weight")
     }
     converted: dict[tuple[int, Any], torch.Tensor] = {}  # Tied weights stay one tensor.
     weights = {}

@@ -59,7 +59,9 @@ class Optimisers:
     def __init__(self, model: Any, stage: Stage) -> None:
         self._named = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         tables = [module for module in model.modules() if isinstance(module, torch.nn.Embedding)]
-        ends = {id(parameter) for module in (*tables, model.get_output_embeddings()) for parameter in module.parameters()}
+        ends = {
+            id(parameter) for module in (*tables, model.get_output_embeddings()) for parameter in module.parameters()
+        }
         inner = [p for p in self._named.values() if stage.optimiser == "muon" and p.ndim == 2 and id(p) not in ends]
         taken = set(map(id, inner))
         rest = [parameter for parameter in self._named.values() if id(parameter) not in taken]

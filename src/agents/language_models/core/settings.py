@@ -133,7 +133,7 @@ class Origin(Settings):
     model: str | None
     revision: str | None = None
     scratch: Scratch = Scratch()
-    vocabulary: list[str] = []
+    vocabulary: list[str] = Field(default_factory=list)
     seed: int = 0
     gpu: bool = False
     processes: int = 1

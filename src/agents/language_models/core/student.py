@@ -89,7 +89,7 @@ class Student:
             return self._micro_batch.fit(in_batches, len(whole))
 
     def step(self, examples: list[Sequence[Any]], tokens: int, learning_rate: float) -> dict[str, float]:
-        """One gradient step on the mean over `tokens`: the trained tokens of all processes. Gives its share of means."""
+        """One gradient step on the mean over `tokens`, those of all processes. Gives its share of each mean."""
         assert self._optimisers
         ordered = sorted((Example(*example) for example in examples), key=lambda example: len(example.ids))
 
@@ -140,7 +140,9 @@ class Student:
                 logits = model(ids[:, :-1], use_cache=False, logits_to_keep=columns).logits
             else:
                 logits = model(ids[:, :-1], use_cache=False).logits[:, columns]
-        everything = (logits[trained[:, columns]].float() / (self._grpo.temperature if self._grpo else 1)).log_softmax(-1)
+        everything = (logits[trained[:, columns]].float() / (self._grpo.temperature if self._grpo else 1)).log_softmax(
+            -1
+        )
         return everything.gather(1, ids[:, 1:][trained][:, None])[:, 0], everything
 
     def _arithmetic(self) -> Any:

@@ -38,7 +38,9 @@ def grpo_update(
     repeated = [board for board in boards for _ in range(size)]
     rollouts = roll_out(lessons, crew.student.chat, sampler, repeated, settings.temperature, rng.getrandbits(31))
     groups = [rollouts[first : first + size] for first in range(0, len(rollouts), size)]
-    returns = [[each.total if settings.reward == "return" else float(each.solved) for each in group] for group in groups]
+    returns = [
+        [each.total if settings.reward == "return" else float(each.solved) for each in group] for group in groups
+    ]
     kept = kept_groups(returns, settings.keep)
     values = {
         "solve_rate": fmean(rollout.solved for rollout in rollouts),

@@ -1,0 +1,61 @@
+"""The first message. Every fact in it comes from the problem, the baseline or the run's settings."""
+
+from harness import Task
+from protocols.recipe.settings import RecipeSettings
+
+
+def write_prompt(task: Task, settings: RecipeSettings, baseline: str) -> str:
+    run, left = task.settings, task.budget.left_in_words()
+    informative = run.problem.info_mode == "informative"
+    rules = task.problem.describe_rules() if informative else "You are not told the rules. Find them out by playing."
+    leave = "4. When you can do no better: `python framework/control.py ExitTask`.\n" * run.controller.exit_task_enabled
+    ask = "`python framework/control.py Left` tells what is left."
+    limits = f"\n\n## Limits\n\nExploring ends when any of these runs out: {left}. {ask}" if left else ""
+    return f"""\
+# Task
+
+Write a recipe that trains a language model to play the game below. When you have finished, your recipe is run
+again from the starting model, without you. Your score is the share of episodes that the resulting model solves,
+on starts that neither you nor it will have seen.
+
+## The game
+
+{rules}
+
+{task.problem.describe_interface()}
+
+## What you have
+
+The current folder is your workspace. There is no network, and {"a" if settings.gpu else "no"} GPU. Your processes \
+may use {run.limits.agent_memory_mb} MB.
+
+- The starting model, read-only, in the folder `$PLAYFIELD_MODEL`.
+- `recipe/`, a baseline that works, and that you may change or replace. {baseline}
+- `framework/lessons.py`, which gives training boards, the solver's demonstrations and games to play. Read it.
+  Use these boards. Ones that you make yourself may be test boards, which an audit of the run looks for.
+
+## How to work
+
+1. Try it: `PLAYFIELD_SECONDS=60 bash recipe/run.sh`. Write results outside `recipe/`.
+2. `python framework/control.py ScoreCheckpoint '{{"path": "FOLDER"}}'` plays {run.controller.n_valid_episodes} \
+validation episodes with
+   a checkpoint. You may ask {settings.max_proxy_scores} times.
+3. Submit, as often as you like: `python framework/control.py SubmitRecipe`. It takes `recipe/`, which must be
+   source text only, {settings.max_recipe_kb} kB at most. Weights from exploring stay behind, in any encoding. \
+If you submit nothing,
+   `recipe/` is taken as it stands.
+{leave}
+## The replay
+
+`bash recipe/run.sh` of your last submission is run in a fresh sandbox like this one, which has only `recipe/`,
+`framework/` and the starting model. It is ended after {settings.replay_seconds:g} seconds (`$PLAYFIELD_SECONDS`).
+
+- It must call `publish(folder, progress)` from `framework.lessons` for each checkpoint that is to count. What it
+  has published counts even if it then crashes or runs out of time. With none, your score is zero.
+- A checkpoint is safetensors weights with the starting model's tensors. Its configuration, tokenizer and chat
+  template are always the starting model's, and no code of yours runs when it is scored.
+- The {settings.max_checkpoints} of the highest progress are kept. The best of them on validation episodes gives \
+your score, on up to
+  {run.controller.n_episodes} episodes.
+- If the machine interrupts the replay, `run.sh` is started again in the same folder, with the time that was left
+  and `PLAYFIELD_RESUMED=1`.{limits}"""

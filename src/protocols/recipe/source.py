@@ -1,0 +1,60 @@
+"""Reads a recipe out of the workspace: text only, and little of it."""
+
+import re
+from collections.abc import Mapping
+
+from harness import Refusal, UntrustedFolder
+
+FOLDER, ENTRY = "recipe", "run.sh"
+_MOST_FILES = 256
+_LONG_WORD, _NUMBER = re.compile(r"\S{48,}"), re.compile(r"-?\d[\d.]*(?:e-?\d+)?[,\s\]\[()]*")
+_FEWEST_SYMBOLS = 10
+_NUMBERS_IN_A_ROW = re.compile(f"(?:(?>{_NUMBER.pattern})){{64,}}")
+_PLAIN_WORD = re.compile(r"[a-z]{4}[_.(][a-z]{3}|://")
+
+
+def read_recipe(workspace: UntrustedFolder, most_kb: int) -> dict[str, bytes]:
+    entries = {name: entry for name, entry in workspace.entries().items() if name.startswith(f"{FOLDER}/")}
+    if f"{FOLDER}/{ENTRY}" not in entries:
+        raise Refusal(f"there is no file {FOLDER}/{ENTRY}. Write it first.")
+    if len(entries) > _MOST_FILES:
+        raise Refusal(f"{FOLDER}/ has {len(entries):,} files, and the limit is {_MOST_FILES}. Move some out of it.")
+    files, room = {}, most_kb << 10
+    for name, entry in sorted(entries.items(), key=lambda item: item[1].size):
+        if entry.objection:
+            raise Refusal(f"{name!r} is {entry.objection}. A recipe has only ordinary files: move it out.")
+        try:
+            with workspace.open(name) as file:
+                content = file.read(room + 1)
+        except OSError as error:
+            raise Refusal(f"{name} cannot be read ({error.strerror}). Make it an ordinary file.") from error
+        if (room := room - len(content)) < 0:
+            raise Refusal(f"with {name}, {FOLDER}/ is over the limit of {most_kb} kB. Weights and data stay behind.")
+        if not _is_text(content):
+            raise Refusal(f"{name} is not UTF-8 text. A recipe is source only: weights and data stay behind.")
+        files[name.removeprefix(f"{FOLDER}/")] = content
+    return files
+
+
+def _is_text(content: bytes) -> bool:
+    try:
+        return "\0" not in content.decode()
+    except UnicodeDecodeError:
+        return False
+
+
+def encoded_data(files: Mapping[str, bytes]) -> dict[str, int]:
+    """The characters in each file that look like data and not like source: encoded bytes, or runs of numbers."""
+    found = {}
+    for name, content in files.items():
+        text = content.decode(errors="replace")
+        if size := len(text) - len(_LONG_WORD.sub(_unless_encoded, _NUMBERS_IN_A_ROW.sub("", text))):
+            found[name] = size
+    return found
+
+
+def _unless_encoded(match: re.Match[str]) -> str:
+    """A rule of dashes has few symbols, and a chain of calls has words every few characters."""
+    word = match[0]
+    is_source = len(set(word)) < _FEWEST_SYMBOLS or len(_PLAIN_WORD.findall(word)) > len(word) // 100
+    return word if is_source else ""
