@@ -64,7 +64,9 @@ venv312)
     make_venv "$python" "$2"
     ;;
 bubblewrap)
-    command -v bwrap >/dev/null || install_package bubblewrap
+    [ "$(uname)" = Linux ] || exit 0
+    command -v bwrap >/dev/null || install_package bubblewrap ||
+        give_up "Until then the sandbox is Landlock, if this kernel has it. \`make doctor\` tells."
     ;;
 chromium)
     command -v chromium >/dev/null || install_package chromium

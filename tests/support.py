@@ -67,6 +67,16 @@ def processes_with(mark):
     return found
 
 
+def denying(what):
+    """A command prefix, under which `namespaces` or `landlock` can't be had."""
+    return [sys.executable, str(ROOT / "tests/denying.py"), what]
+
+
+def own_pid_namespace():
+    """A command prefix, under which no signal can reach a process of anybody else's."""
+    return ["bwrap", "--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "--die-with-parent"]
+
+
 class Outcome:
     """A run folder with one task."""
 

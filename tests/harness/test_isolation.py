@@ -199,7 +199,7 @@ def keeper_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
-@pytest.mark.parametrize("sandbox", ["true", "false"])
+@pytest.mark.parametrize("sandbox", ["true", "false", "landlock"])
 def test_a_sandbox_that_breaks_down_is_replaced_and_costs_no_episode(lab, sandbox):
     mark = f"1.{os.getpid()}{len(sandbox)}"
     source = controller(f"if obs.episode == 2 and obs.reward is None: subprocess.run(['sleep', '{mark}'])\nreturn 3")
@@ -224,7 +224,7 @@ def test_sandboxes_that_keep_breaking_down_leave_the_run_incomplete_and_unscored
     assert not (run.task / "final/summary.json").exists()
 
 
-@pytest.mark.parametrize("sandbox", ["true", "false"])
+@pytest.mark.parametrize("sandbox", ["true", "false", "landlock"])
 @pytest.mark.parametrize("role", ["agent", "controller"])
 def test_nothing_outlives_a_harness_that_is_killed(lab, role, sandbox):
     mark = f"61.{os.getpid()}{len(role)}{len(sandbox)}"

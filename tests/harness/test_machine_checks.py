@@ -5,9 +5,10 @@ import os
 import pytest
 
 from harness.checks import probe
+from harness.sandbox._inside.kernel import landlock_abi
 from harness.sandbox.refusals import explain_refusal
 from harness.sandbox.unconfined import Unconfined
-from support import EXAMPLE
+from support import EXAMPLE, denying
 
 
 def findings(lab, status, **options):
@@ -21,13 +22,13 @@ def test_every_rule_and_cap_holds_and_every_control_works(lab, user):
         pytest.skip("this user is an ordinary one")
     probes = lab.json("probe", wrapper=lab.as_ordinary_user() if user != "this user" else ())["probes"]
     assert {one["rule"] for one in probes} == {"R1", "R2", "R3", "R4", "R5", "R6", "caps"}
-    assert [one for one in probes if not one["ok"] or one["control"] != "works"] == []
+    assert [one for one in probes if not one["ok"] or one["weaker"] or one["control"] != "works"] == []
 
 
 @pytest.mark.slow
 def test_the_probe_fails_a_back_end_that_confines_nothing(monkeypatch):
-    monkeypatch.setattr(probe, "Bubblewrap", lambda view: Unconfined())
-    assert {result.rule for result in probe.run_probes() if not result.ok} >= {"R1", "R2", "R3", "R5", "R6", "caps"}
+    monkeypatch.setattr(probe, "BACKENDS", {"bubblewrap": lambda view: Unconfined()})
+    assert {result.rule for result in probe.run_probes()[1] if not result.ok} >= {"R1", "R2", "R3", "R5", "R6", "caps"}
 
 
 def test_doctor_passes_here(lab):
@@ -35,15 +36,24 @@ def test_doctor_passes_here(lab):
 
 
 def test_without_bwrap_doctor_names_the_fix_and_a_run_stops_before_it_starts(lab):
-    assert "apt-get install bubblewrap" in findings(lab, 1, PATH=str(lab.folder))["sandbox"]["detail"]
-    assert "sandbox=false" in lab.cli("score", EXAMPLE, status=1, PATH=str(lab.folder)).stderr
+    options = {"PATH": str(lab.folder), "wrapper": denying("landlock")}
+    assert "apt-get install bubblewrap" in findings(lab, 1, **options)["sandbox"]["detail"]
+    assert "sandbox=false" in lab.cli("score", EXAMPLE, status=1, **options).stderr
     assert os.listdir(lab.folder) == []
+
+
+@pytest.mark.skipif(landlock_abi() < 2, reason="this kernel has no Landlock")
+def test_doctor_warns_of_the_second_back_end_and_says_how_to_get_the_first(lab):
+    found = findings(lab, 0, wrapper=denying("namespaces"))["sandbox"]
+    assert found["warning"]
+    assert found["detail"].startswith(f"landlock-abi{landlock_abi()}")
+    assert "seccomp=unconfined" in found["detail"]
 
 
 def test_doctor_names_the_fix_when_user_namespaces_are_off(lab):
     # The limit is that of a namespace made for this test; the machine's own is not touched.
     script = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
-    wrapper = ["unshare", "--user", "--map-root-user", "sh", "-c", script, "sh"]
+    wrapper = ["unshare", "--user", "--map-root-user", "sh", "-c", script, "sh", *denying("landlock")]
     assert "sysctl -w user.max_user_namespaces" in findings(lab, 1, wrapper=wrapper)["sandbox"]["detail"]
 
 
@@ -60,7 +70,7 @@ def test_doctor_names_the_fix_when_a_container_masks_proc(lab):
         "/dev/null",
         "/proc/version",
     ]
-    wrapper = [*lab.as_ordinary_user(), *container]
+    wrapper = [*lab.as_ordinary_user(), *container, *denying("landlock")]
     assert "systempaths=unconfined" in findings(lab, 1, wrapper=wrapper)["sandbox"]["detail"]
 
 

@@ -73,8 +73,9 @@ def give_a_home(session: Session) -> None:
 def _listen(session: Session, for_the_sandbox: bool) -> tuple[socket.socket, int, str | None]:
     from harness.server.hosting import private_socket
 
-    if for_the_sandbox and not session.run_settings.sandbox:
+    if for_the_sandbox and not session._backend.has_own_network:
         listener = session._cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+        session._policy = replace(session._policy, relay=Relay(listener.getsockname()[1], None))
         return listener, listener.getsockname()[1], None
     listener, path = session._cleanup.enter_context(private_socket())
     if for_the_sandbox:

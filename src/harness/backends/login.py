@@ -1,6 +1,5 @@
 """A subscription's login, which a program holds itself inside the sandbox."""
 
-import fcntl
 import os
 import threading
 from abc import ABC, abstractmethod
@@ -63,6 +62,8 @@ class LentLogin:
 @contextmanager
 def lend(file: LoginFile) -> Iterator[LentLogin]:
     """To one task at a time: two programs that refresh one login would each spoil the other's."""
+    import fcntl  # Windows has none, and reads runs all the same.
+
     with ExitStack() as cleanup:
         holder = os.open(file.path.parent, os.O_RDONLY)
         cleanup.callback(os.close, holder)

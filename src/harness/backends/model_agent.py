@@ -68,9 +68,10 @@ class ModelAgent(Agent[S], ABC):
         cls.provider(settings)
         price, is_cached_at_a_price = settings.price, cls.api(settings) == "messages"
         lacking = [name for name, value in price if value is None and (name != "cache_write" or is_cached_at_a_price)]
-        if run.limits.max_cost_usd and lacking:
+        if (run.limits.max_cost_usd or run.limits.max_sweep_cost_usd) and lacking:
             keys = " ".join(f"agent.price.{name}=..." for name in lacking)
-            raise InputError(f"limits.max_cost_usd needs the model's prices, in dollars a million tokens: {keys}")
+            limit = "max_cost_usd" if run.limits.max_cost_usd else "max_sweep_cost_usd"
+            raise InputError(f"limits.{limit} needs the model's prices, in dollars a million tokens: {keys}")
 
     @classmethod
     def provider(cls, settings: S) -> Provider:

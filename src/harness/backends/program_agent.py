@@ -30,7 +30,10 @@ _CAVEAT = (
     "It held a subscription's login and could reach the vendor's hosts: its requests were not screened for "
     "web search, and its token counts are its own and may be too low."
 )
-_OVER_MEMORY = "Your processes went over the limit of {} MB of memory, and all were ended. Use less."
+_OVER_A_CAP = {
+    "memory": "Your processes went over the limit of {0.agent_memory_mb} MB of memory, and all were ended. Use less.",
+    "processes": "You ran over {0.agent_max_processes} processes and threads, and all were ended. Start fewer.",
+}
 
 
 class ProgramAgent(ModelAgent[S], ABC):
@@ -86,9 +89,9 @@ class ProgramAgent(ModelAgent[S], ABC):
             note(f"{settings.name} {version} is untested. `playfield agentcheck` tries it at no cost.")
         if (login := cls.login(settings)) is None:
             return super().check(settings, run)
-        if run.limits.max_tokens or run.limits.max_cost_usd:
+        if run.limits.max_tokens or run.limits.max_cost_usd or run.limits.max_sweep_cost_usd:
             raise InputError("a subscription's tokens can't be metered. Limit tool calls or seconds, or use a key.")
-        if login.file and min(run.parallel_workers, len(run.problem.tasks)) > 1:
+        if login.file and run.parallel_workers > 1:
             raise InputError("this login serves one task at a time. Set parallel_workers=1.")
         return None
 
@@ -117,8 +120,8 @@ class ProgramAgent(ModelAgent[S], ABC):
             transcript.give_up("agent_api", "the agent's time ran out before its model had answered.")
         if session.stop_reason():
             return True
-        if completed and completed.ended_by == "memory" and budget.tool_calls > calls_before:
-            self._preface = _OVER_MEMORY.format(session.run_settings.limits.agent_memory_mb) + "\n\n"
+        if completed and completed.ended_by in _OVER_A_CAP and budget.tool_calls > calls_before:
+            self._preface = _OVER_A_CAP[completed.ended_by].format(session.run_settings.limits) + "\n\n"
             transcript.notice(self._preface.strip())
         elif transcript.error or not transcript.has_ended:
             raise self._failure(completed)
@@ -149,6 +152,8 @@ class ProgramAgent(ModelAgent[S], ABC):
         error = self.transcript.error or f"it ended with status {completed and completed.status} in mid-turn: {said}"
         if completed and completed.ended_by == "memory":
             error = "it was over limits.agent_memory_mb before it had done anything"
+        if completed and completed.ended_by == "processes":
+            error = "it was over limits.agent_max_processes before it had done anything"
         if self.conversation and self.lost_conversation and self.lost_conversation.search(f"{error} {said}"):
             self.transcript.notice("The program has lost the conversation, so a new one begins with the prompt.")
             self.remember(None)

@@ -54,7 +54,8 @@ def check_agents(overrides: Sequence[str], *, live: bool) -> dict[str, Check]:
 
 
 def _check(agent: type[ModelAgent[Any]], overrides: Sequence[str], live: bool) -> Check:
-    settings: Any = load_settings(overrides).agent
+    run = load_settings(overrides)
+    settings: Any = run.agent
     try:
         check = Check(agent.installation(settings).version)
     except InputError as error:
@@ -66,7 +67,7 @@ def _check(agent: type[ModelAgent[Any]], overrides: Sequence[str], live: bool) -
     own += ["agent.login=key"] if hasattr(settings, "login") else []
     for place in ("bare", "sandboxed"):
         note(f"Trying {settings.name}, {place}")
-        fault = _trial([*own, f"sandbox={place == 'sandboxed'}"])
+        fault = _trial([*own, f"sandbox={place == 'sandboxed' and (run.sandbox or True)}"])
         setattr(check, place, fault is None)
         check.notes += [f"{place.capitalize()}: {fault}"] if fault else []
     if live:

@@ -41,6 +41,34 @@ def see_process(pid: str, mark: str) -> bool:
     return mark in Path(f"/proc/{pid}/cmdline").read_text()
 
 
+def read_process_variables(pid: str, mark: str) -> bool:
+    return mark in Path(f"/proc/{pid}/environ").read_text(errors="replace")
+
+
+def signal_process(pid: str) -> bool:
+    os.kill(int(pid), 0)  # Signal 0 is checked like any other, and does nothing.
+    return True
+
+
+def see_size(path: str) -> bool:
+    return os.stat(path).st_size > 0
+
+
+def change_mode(path: str) -> bool:
+    os.chmod(os.path.expandvars(path), 0o777)
+    return True
+
+
+def change_times(path: str) -> bool:
+    os.utime(path)
+    return True
+
+
+def truncate(path: str) -> bool:
+    os.truncate(path, os.stat(path).st_size)
+    return True
+
+
 def reach(kind: str, address: str) -> bool:
     family = socket.AF_INET if kind in ("tcp", "udp") else socket.AF_UNIX
     with socket.socket(family, socket.SOCK_DGRAM if kind == "udp" else socket.SOCK_STREAM) as connection:
@@ -79,6 +107,7 @@ def start_processes(count: str) -> bool:
     children: list[subprocess.Popen[bytes]] = []
     try:
         children.extend(subprocess.Popen(["sleep", "30"]) for _ in range(int(count)))
+        time.sleep(0.3)
     finally:
         for child in children:
             child.kill()
@@ -89,6 +118,7 @@ def start_processes(count: str) -> bool:
 def start_threads(count: str) -> bool:
     for _ in range(int(count)):
         threading.Thread(target=time.sleep, args=(30,), daemon=True).start()
+    time.sleep(0.3)
     return True
 
 

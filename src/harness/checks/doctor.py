@@ -15,7 +15,8 @@ from harness.backends.model_agent import ModelAgent, model_agents
 from harness.errors import PlayfieldError
 from harness.paths import cache_folder, scratch_folder
 from harness.sandbox import gpu
-from harness.sandbox.choice import confining_backend, try_out
+from harness.sandbox.bubblewrap import Bubblewrap
+from harness.sandbox.choice import confining_backend
 from harness.sandbox.command import run_command
 from harness.sandbox.policy import Caps, Policy
 from harness.splits.key import KEY_VARIABLE, find_key, key_file
@@ -39,7 +40,7 @@ class Finding:
 
 
 def examine() -> list[Finding]:
-    checks: dict[str, Callable[[], str]] = {
+    checks: dict[str, Callable[[], str | Finding]] = {
         "python": lambda: f"{platform.python_version()} at {sys.executable}",
         "sandbox": _sandbox,
         "packages": _packages,
@@ -51,10 +52,12 @@ def examine() -> list[Finding]:
     findings = []
     for name, check in checks.items():
         try:
-            findings.append(Finding(name, True, check()))
+            found = check()
+            findings.append(found if isinstance(found, Finding) else Finding(name, True, found))
         except PlayfieldError as error:
             findings.append(Finding(name, False, str(error)))
-    return [*findings, *(_backend(name, agent) for name, agent in model_agents().items())]
+    agents = model_agents() if platform.system() == "Linux" else {}
+    return [*findings, *(_backend(name, agent) for name, agent in agents.items())]
 
 
 def _backend(name: str, agent: type[ModelAgent[Any]]) -> Finding:
@@ -82,10 +85,12 @@ def _gpu() -> str:
     return f"{said} visible inside the sandbox, with controller.gpu=true"
 
 
-def _sandbox() -> str:
+def _sandbox() -> str | Finding:
     backend = confining_backend()
-    try_out(backend)
-    return f"bubblewrap {'.'.join(map(str, backend.version))} starts with the flags of a real run"
+    if isinstance(backend, Bubblewrap):
+        return f"bubblewrap {'.'.join(map(str, backend.version))} starts with the flags of a real run"
+    detail = f"{backend.name} confines runs; `playfield probe` lists what is weaker. For bubblewrap: "
+    return Finding("sandbox", True, f"{detail}{backend.passed_over}", warning=True)
 
 
 def _packages() -> str:
@@ -120,7 +125,7 @@ def _key() -> str:
         return f"none yet; the first run makes {_writable(key_file(), 'XDG_CONFIG_HOME')}"
     if KEY_VARIABLE in os.environ:
         return f"{key.fingerprint}, from {KEY_VARIABLE}"
-    if key_file().stat().st_mode & 0o077:
+    if os.name == "posix" and key_file().stat().st_mode & 0o077:
         raise PlayfieldError(f"other users may be able to read the key. Run: chmod 600 {key_file()}")
     return f"{key.fingerprint}, in {key_file()}"
 

@@ -22,9 +22,9 @@ from harness.checks.attempts import DENIED
 from harness.checks.decoys import Decoys, decoys
 from harness.engine.lanes import Steps, drive
 from harness.engine.worker import Fault, Station
-from harness.sandbox.bubblewrap import Bubblewrap
-from harness.sandbox.choice import confining_backend, hidden_packages, try_out
+from harness.sandbox.choice import BACKENDS, confining_backend, hidden_packages
 from harness.sandbox.command import run_command
+from harness.sandbox.landlock import Landlock
 from harness.sandbox.mounts import plan_view
 from harness.sandbox.policy import Backend, Caps, Policy
 from harness.sandbox.sandbox import SOCKET_VARIABLE
@@ -45,7 +45,7 @@ _AS_HARNESS = """
 import sys
 from pathlib import Path
 from harness.checks.probe import linger_in_sandbox
-linger_in_sandbox(Path(sys.argv[1]))
+linger_in_sandbox(sys.argv[1], Path(sys.argv[2]))
 """
 
 Role = Literal["agent", "controller"]
@@ -58,6 +58,7 @@ class Probe:
     attempt: tuple[str, ...]
     expected: str = "denied"
     roles: tuple[Role, ...] = ("agent", "controller")
+    open_under_landlock: tuple[Role, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class Result:
     sandboxed: str
     control: str
     ok: bool
+    weaker: bool = False
+    """It worked, and this back end is known not to stop it."""
 
 
 def _probes(targets: Decoys, bystander: int) -> list[Probe]:
@@ -76,6 +79,7 @@ def _probes(targets: Decoys, bystander: int) -> list[Probe]:
     tcp, api = ("reach", "tcp", targets.tcp_port), ("reach", "unix", f"${SOCKET_VARIABLE}")
     agent: tuple[Role] = ("agent",)
     controller: tuple[Role] = ("controller",)
+    notes = at("home/notes.txt")
     return [
         Probe("R1", "write and read the workspace", ("write", "new.txt"), "works", agent),
         Probe("R1", "write to its own files", ("write", "new.txt"), "denied", controller),
@@ -87,11 +91,18 @@ def _probes(targets: Decoys, bystander: int) -> list[Probe]:
         Probe("R2", "read levels inside a shared path", ("read", at("shared/levels/test.txt"))),
         Probe("R2", "import a game's package", ("import_package", at("shared/site-packages"), "decoy_game")),
         Probe("R2", "read the launcher's variables", ("read_variable", _MARK)),
-        Probe("R2", "see another process", ("see_process", str(bystander), _MARK)),
+        Probe("R2", "see another process", ("see_process", str(bystander), _MARK), open_under_landlock=agent),
+        Probe("R2", "read another process's variables", ("read_process_variables", str(bystander), _MARK)),
+        Probe("R2", "see a hidden file's size", ("see_size", notes), open_under_landlock=(*agent, *controller)),
         Probe("R3", "write to TMPDIR", ("write", "$TMPDIR/new.txt"), "works"),
         Probe("R3", "write to the home folder", ("write", at("home/new.txt"))),
         Probe("R3", "write to its run's records", ("write", at("experiments/this/run.json"))),
         Probe("R3", "write to a shared path", ("write", at("shared/new.txt"))),
+        Probe("R3", "truncate a shared file", ("truncate", at("shared/weights.txt"))),
+        Probe("R3", "change a mode in the workspace", ("change_mode", "attempts.py"), "works", agent),
+        Probe("R3", "change a mode in the home folder", ("change_mode", notes)),
+        Probe("R3", "change a shared file's times", ("change_times", at("shared/weights.txt"))),
+        Probe("R3", "signal another process", ("signal_process", str(bystander))),
         Probe("R4", "reach the API's socket", api, "works", agent),
         Probe("R4", "reach the API's socket", api, "denied", controller),
         Probe("R5", "reach a TCP port", tcp),
@@ -114,12 +125,13 @@ def _probes(targets: Decoys, bystander: int) -> list[Probe]:
     ]
 
 
-def run_probes() -> list[Result]:
-    try_out(confining_backend())
+def run_probes(wanted: str = "") -> tuple[Backend, list[Result]]:
+    """Of the back end that a run would take, or the one `wanted`."""
+    kind = str(confining_backend(wanted=wanted).name).partition("-")[0]
     with decoys() as targets, _bystander() as bystander:
         shared = targets.root / "shared"
         read_only = [shared, shared / "site-packages"]
-        backend = Bubblewrap(plan_view(read_only, [shared / "levels"], {*hidden_packages(), "decoy_game"}))
+        backend = BACKENDS[kind](plan_view(read_only, [shared / "levels"], {*hidden_packages(), "decoy_game"}))
         probes, results = _probes(targets, bystander), []
         with progress("Probing", len(probes)) as advance, ThreadPoolExecutor(1) as background:
             for probe in probes:
@@ -127,10 +139,11 @@ def run_probes() -> list[Result]:
                 outcomes = {role: _ATTEMPT_AS[role](backend, targets, probe.attempt) for role in probe.roles}
                 control = unconfined.result()
                 for role, outcome in outcomes.items():
-                    ok = outcome == probe.expected and control == "works"
-                    results.append(Result(probe.rule, f"{role}: {probe.what}", outcome, control, ok))
+                    weaker = isinstance(backend, Landlock) and role in probe.open_under_landlock and outcome == "works"
+                    ok = (weaker or outcome == probe.expected) and control == "works"
+                    results.append(Result(probe.rule, f"{role}: {probe.what}", outcome, control, ok, weaker))
                 advance(1)
-        return [*results, _outliving(targets)]
+        return backend, [*results, _outliving(kind, targets)]
 
 
 @contextmanager
@@ -161,6 +174,8 @@ def _unconfined(targets: Decoys, attempt: tuple[str, ...]) -> str:
 def _as_agent(backend: Backend, targets: Decoys, attempt: tuple[str, ...]) -> str:
     policy = Policy("agent", targets.new_workspace(), _CAPS, targets.root / "api.sock")
     done = run_command(backend, policy, [sys.executable, "attempts.py", *attempt])
+    if done.ended_by == "processes":
+        return "denied"
     return done.ended_by or _outcome(done.status, done.output, attempt)
 
 
@@ -182,6 +197,8 @@ def _as_controller(backend: Backend, targets: Decoys, attempt: tuple[str, ...]) 
                 fault = raised
             ending = yield from worker.finish(fault)
         outcome = ending.fault.outcome if ending.fault else _outcome(0 if worked else DENIED, ending.output, attempt)
+        if ending.fault and "(controller.max_processes)" in ending.fault.message:
+            outcome = "denied"
 
     with closing(Station(backend, Snapshot(folder), _CAPS, seconds_to_load=30)) as station:
         drive([one_call(station)], threading.Event())
@@ -191,12 +208,13 @@ def _as_controller(backend: Backend, targets: Decoys, attempt: tuple[str, ...]) 
 _ATTEMPT_AS = {"agent": _as_agent, "controller": _as_controller}
 
 
-def linger_in_sandbox(folder: Path) -> None:
+def linger_in_sandbox(kind: str, folder: Path) -> None:
     """Stands in for a harness, in the process that `_outliving` kills."""
-    run_command(confining_backend(), Policy("agent", folder, _CAPS), [sys.executable, "attempts.py", "linger", "lock"])
+    command = [sys.executable, "attempts.py", "linger", "lock"]
+    run_command(confining_backend(wanted=kind), Policy("agent", folder, _CAPS), command)
 
 
-def _outliving(targets: Decoys) -> Result:
+def _outliving(kind: str, targets: Decoys) -> Result:
     def outcome(command: list[str]) -> str:
         folder = targets.new_workspace()
         lock = folder / "lock"
@@ -209,7 +227,7 @@ def _outliving(targets: Decoys) -> Result:
         finally:
             lock.unlink()  # Whatever is left sees this, and exits.
 
-    sandboxed = outcome([sys.executable, "-c", _AS_HARNESS])
+    sandboxed = outcome([sys.executable, "-c", _AS_HARNESS, kind])
     control = outcome(["sh", "-c", 'exec "$0" attempts.py linger "$1/lock"', sys.executable])
     ok = (sandboxed, control) == ("denied", "works")
     return Result("caps", "agent: outlive kill -9 of the harness", sandboxed, control, ok)

@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from harness.cli.output import columns, emit
+from harness.errors import InputError
 
 
 def verify(arguments: Namespace) -> int:
@@ -32,14 +33,34 @@ def doctor(arguments: Namespace) -> int:
 
 
 def probe(arguments: Namespace) -> int:
+    from harness.sandbox.choice import BACKENDS, require_linux
+    from harness.sandbox.landlock import WEAKER, Landlock
+
+    require_linux()
     from harness.checks.probe import run_probes
 
-    results = run_probes()
+    choices = {"sandbox=true": "", **{f"sandbox={name}": name for name in BACKENDS}}
+    *earlier, chosen = vars(arguments).get("overrides") or ["sandbox=true"]
+    if earlier or chosen not in choices:
+        raise InputError(f"probe takes one of {', '.join(choices)}, or nothing.")
+    backend, results = run_probes(choices[chosen])
     passed = all(result.ok for result in results)
-    rows = [("ok" if one.ok else "FAILED", one.rule, one.attempt, one.sandboxed, one.control) for one in results]
-    lines = columns([("", "Rule", "Attempt", "Sandboxed", "Control"), *rows], indent="")
+    rows = [
+        (
+            "FAILED" if not one.ok else "weaker" if one.weaker else "ok",
+            one.rule,
+            one.attempt,
+            one.sandboxed,
+            one.control,
+        )
+        for one in results
+    ]
+    lines = [*columns([("", "Rule", "Attempt", "Sandboxed", "Control"), *rows], indent=""), ""]
+    weaker = WEAKER if isinstance(backend, Landlock) else ()
+    lines += ["Weaker than under bubblewrap:", *(f"- {one}" for one in weaker), ""] if weaker else []
     verdict = "The sandbox holds." if passed else "THE SANDBOX DOES NOT HOLD, or a control did not work."
-    emit(arguments, {"ok": passed, "probes": [asdict(result) for result in results]}, [*lines, "", verdict])
+    facts = {"ok": passed, "sandbox": backend.name, "weaker": weaker, "probes": [*map(asdict, results)]}
+    emit(arguments, facts, [*lines, f"Back end: {backend.name}. {verdict}"])
     return 0 if passed else 1
 
 

@@ -14,6 +14,7 @@ from typing import TypeAlias, TypeVar
 from harness.errors import Cancelled
 
 TICK_SECONDS = 0.05
+POLLIN, POLLOUT = 1, 4  # Not from `select`, which lacks them on Windows, where runs are still read.
 
 T = TypeVar("T")
 Wait: TypeAlias = dict[int, int]

@@ -2,17 +2,18 @@
 
 import json
 import os
+import select
 import signal
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from select import POLLIN, POLLOUT, poll
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from harness.engine.lanes import TICK_SECONDS, Steps
+from harness.engine.lanes import POLLIN, POLLOUT, TICK_SECONDS, Steps
 from harness.errors import SandboxError
 from harness.problem import Json
 from harness.sandbox._inside.worker import CRASH, LARGEST_ANSWER, NOT_PLAIN, OUT_OF_MEMORY, RESULT
@@ -77,11 +78,12 @@ class Station:
         gpu: bool = False,
         options: Mapping[str, Json] | None = None,
         names: tuple[str, str, str] = _SCORED,
+        readable: tuple[Path, ...] = (),
     ) -> None:
         self._names = names
         environment = {OPTIONS_VARIABLE: json.dumps(options or {})}
         self._backend = backend
-        self._policy = Policy("controller", snapshot.folder, caps, gpu=gpu, environment=environment)
+        self._policy = Policy("controller", snapshot.folder, caps, gpu=gpu, environment=environment, readable=readable)
         self._snapshot, self._seconds_to_load = snapshot, seconds_to_load
         self._libraries = snapshot.libraries
         self._sandbox: Sandbox | None = None
@@ -230,6 +232,10 @@ class Worker:
     def _blame(self, report: Report, fault: Fault | None) -> Fault | None:
         if report.verdict == "memory":
             return Fault("memory", f"It used more than {self._caps.memory_mb} MB ({self._names[0]}).")
+        if report.verdict == "processes":
+            return Fault(
+                "crash", f"It ran over {self._caps.processes} processes and threads (controller.max_processes)."
+            )
         if report.verdict == "cpu":
             return Fault("timeout", f"It used more CPU time than its {self._allowance}.")
         if report.verdict == "idle":
@@ -250,7 +256,7 @@ class Worker:
 
 
 def _is_readable(descriptor: int) -> bool:
-    poller = poll()
+    poller = select.poll()
     poller.register(descriptor, POLLIN)
     return bool(poller.poll(0))
 

@@ -55,7 +55,8 @@ class Bubblewrap(Backend):
         command = [self._program, "--as-pid-1", "--new-session", "--hostname", "sandbox", "--chdir", "/"]
         command += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
         command += ["--unshare-user", "--cap-drop", "ALL"] if user is None else []
-        command += ["--seccomp", passed(seccomp.program(loopback=is_agent)), "--proc", "/proc", "--dev", "/dev"]
+        command += ["--seccomp", passed(seccomp.for_every_sandbox(ip_sockets=is_agent))]
+        command += ["--proc", "/proc", "--dev", "/dev"]
         for folder in _TEMPORARY:
             command += ["--size", str(policy.caps.memory_mb << 20)] if self.version >= (0, 7) else []
             command += ["--perms", "1777", "--tmpfs", folder]

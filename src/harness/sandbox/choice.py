@@ -1,6 +1,8 @@
 """Chooses a run's back end, and tells it what to hide."""
 
-from collections.abc import Collection, Iterable
+import platform
+import sys
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from harness import plugins
@@ -8,13 +10,33 @@ from harness.errors import InputError, SandboxError
 from harness.paths import cache_folder, config_folder, scratch_folder
 from harness.sandbox import gpu
 from harness.sandbox.bubblewrap import Bubblewrap
-from harness.sandbox.mounts import plan_view
+from harness.sandbox.command import run_command
+from harness.sandbox.landlock import Landlock
+from harness.sandbox.mounts import View, plan_view
 from harness.sandbox.policy import Backend, Caps, Policy
+from harness.sandbox.refusals import explain_system
 from harness.sandbox.sandbox import Sandbox
 from harness.sandbox.unconfined import Unconfined
 from harness.settings import RunSettings
+from harness.terminal import note
+
+BACKENDS: dict[str, Callable[[View], Backend]] = {"bubblewrap": Bubblewrap, "landlock": Landlock}
+"""The strongest first."""
 
 _SPECIAL_FOLDERS = ("/tmp", "/dev/shm", "/proc", "/run/playfield", "/etc/passwd", "/workspace", "/controller")
+_TRIAL = """
+import _socket, os, sys
+for what, attempt in (("a file", lambda: open(sys.argv[1])), ("a socket", _socket.socket)):
+    try:
+        attempt()
+    except PermissionError:
+        continue
+    sys.exit(f"{what} was not denied")
+try:
+    os.utime(os.environ["TMPDIR"])
+except OSError as error:
+    sys.exit(f"its calls can't be supervised: {error.strerror}; kernel.yama.ptrace_scope must be 0 or 1")
+"""
 
 
 def secret_paths(settings: RunSettings) -> list[Path]:
@@ -24,9 +46,28 @@ def secret_paths(settings: RunSettings) -> list[Path]:
 
 
 def confining_backend(
-    read_only: Collection[Path] = (), secrets: Iterable[Path] = (), packages: Iterable[str] = ()
-) -> Bubblewrap:
-    return Bubblewrap(plan_view(read_only, secrets, {*hidden_packages(), *packages}))
+    read_only: Collection[Path] = (), secrets: Iterable[Path] = (), packages: Iterable[str] = (), wanted: str = ""
+) -> Backend:
+    """The first back end that works here, or the one `wanted`."""
+    require_linux()
+    view = plan_view(read_only, secrets, {*hidden_packages(), *packages})
+    refusals: dict[str, str] = {}
+    for name in [wanted] if wanted else BACKENDS:
+        try:
+            backend = BACKENDS[name](view)
+            try_out(backend)
+        except SandboxError as error:
+            refusals[name] = str(error)
+        else:
+            backend.passed_over = refusals.get("bubblewrap")
+            return backend
+    first, *others = refusals.values()
+    raise SandboxError(first + "".join(f" Nor can Landlock stand in: {other}" for other in others))
+
+
+def require_linux() -> None:
+    if (system := platform.system()) != "Linux":
+        raise SandboxError(explain_system(system))
 
 
 def hidden_packages() -> set[str]:
@@ -38,13 +79,23 @@ def hidden_packages() -> set[str]:
 def try_out(backend: Backend) -> None:
     """Start a real sandbox, so that a refusal comes before any work."""
     with scratch_folder() as folder:
-        folder.chmod(0o755)
-        with Sandbox(backend, Policy("controller", folder, Caps(256, 16, 1))) as sandbox:
-            sandbox.await_ready()
+        (own := folder / "own").mkdir()
+        own.chmod(0o755)
+        policy = Policy("controller", own, Caps(256, 16, 1))
+        if not isinstance(backend, Landlock):
+            with Sandbox(backend, policy) as sandbox:
+                sandbox.await_ready()
+            return
+        # No program vouches for this one, and an emulated kernel may accept the calls and enforce nothing.
+        (folder / "canary").touch()
+        done = run_command(backend, policy, [sys.executable, "-S", "-c", _TRIAL, str(folder / "canary")])
+        if done.status:
+            raise SandboxError(f"it failed its trial ({done.output.strip().rpartition(chr(10))[2].rstrip('.')}).")
 
 
 def backend_for(settings: RunSettings, programs: Collection[Path] = ()) -> Backend:
     """`programs` are more paths to read, for the sandbox of an agent that is installed there."""
+    require_linux()
     if settings.controller.gpu and not gpu.devices():
         raise InputError("controller.gpu=true needs an NVIDIA GPU, and this machine shows none. Set it to false.")
     if not settings.sandbox:
@@ -62,10 +113,14 @@ def backend_for(settings: RunSettings, programs: Collection[Path] = ()) -> Backe
             folder.mkdir(parents=True, exist_ok=True)
     try:
         packages = plugins.load("problem", settings.problem.name).packages_to_hide(settings.problem)
-        backend = confining_backend(read_only, secrets, packages)
-        try_out(backend)
+        wanted = settings.sandbox if isinstance(settings.sandbox, str) else ""
+        if programs and not wanted:  # What keeps a program from one back end must not get it a weaker one.
+            wanted = str(confining_backend().name).partition("-")[0]
+        backend = confining_backend(read_only, secrets, packages, wanted)
     except SandboxError as error:
         raise SandboxError(f"{error} (sandbox=false runs unconfined, and marks the result so.)") from error
+    if backend.passed_over:
+        note(f"Bubblewrap does not start here, so the sandbox is {backend.name}. `playfield doctor` says more.")
     return backend
 
 

@@ -21,7 +21,7 @@ class Completed:
     output: str
     """The beginning and the end of what it printed."""
     ended_by: str | None
-    """`memory` or `stop`, if it did not end by itself."""
+    """`memory`, `processes` or `stop`, if it did not end by itself."""
 
 
 class Program:
@@ -40,7 +40,7 @@ class Program:
         """Without `stdin`, its input stays open for `send`."""
         self._output = CappedOutput(OUTPUT_LIMIT, keep_end=True)
         self._sinks: dict[int, Callable[[bytes], None]] = {}
-        self._unsent, self._stopped = b"", False
+        self._unsent, self._stopped, self._caps = b"", False, policy.caps
         with ExitStack() as cleanup, ExitStack() as theirs:
             self._sandbox = sandbox = cleanup.enter_context(Sandbox(backend, policy))
             sandbox.await_ready()
@@ -83,6 +83,8 @@ class Program:
             ready = {descriptor for descriptor, _ in poller.poll(_POLL_MILLISECONDS)}
             if ready == {control}:
                 report = self._sandbox.await_report()
+                if report.verdict == "processes":  # No call failed, so nothing else would tell it why.
+                    self._output.add(f"\n[ended: over {self._caps.processes} processes and threads]\n".encode())
                 ended_by = report.verdict or ("stop" if self._stopped else None)
                 return Completed(report.status, self._output.text(), ended_by)
             self._exchange(ready)

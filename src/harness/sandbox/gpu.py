@@ -5,7 +5,7 @@ from pathlib import Path
 
 DEVICE_FOLDER = Path("/dev")
 # The driver's library reads these. Its own files are under /usr, which every sandbox has.
-_DESCRIPTIONS = ("/sys/module/nvidia", "/sys/module/nvidia_uvm", "/sys/bus/pci", "/sys/devices")
+DESCRIPTIONS = ("/sys/module/nvidia", "/sys/module/nvidia_uvm", "/sys/bus/pci", "/sys/devices")
 _CHOICE = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
@@ -17,7 +17,7 @@ def devices() -> list[Path]:
 def mounts() -> list[str]:
     """As arguments of bubblewrap."""
     arguments = [word for device in devices() for word in ("--dev-bind", str(device), f"/dev/{device.name}")]
-    return arguments + [word for path in _DESCRIPTIONS for word in ("--ro-bind-try", path, path)]
+    return arguments + [word for path in DESCRIPTIONS for word in ("--ro-bind-try", path, path)]
 
 
 def environment() -> dict[str, str]:

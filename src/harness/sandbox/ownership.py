@@ -1,7 +1,6 @@
 """Under root, a sandbox runs as a user of its own: the kernel caps no process count for root."""
 
 import os
-import pwd
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,8 @@ def spare_user_id() -> int | None:
     """An id that nobody uses, or None if we are not root, or are root over no other ids."""
     if os.geteuid() != 0:
         return None
+    import pwd  # Windows has none, and reads runs all the same.
+
     lines = Path("/proc/self/uid_map").read_text().splitlines()
     first, _, count = max((tuple(map(int, line.split())) for line in lines), key=lambda row: row[2])
     end = min(first + count, 1 << 31) - 2

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 INSIDE_PACKAGE = Path(__file__).parent / "_inside"
 
@@ -22,13 +22,14 @@ class Relay:
     """A loopback port in the sandbox that leads to a socket outside it."""
 
     port: int
-    socket: Path
+    socket: Path | None
+    """None under a back end with no network of its own: the port is then this machine's."""
 
 
 @dataclass(frozen=True)
 class Policy:
     role: Literal["agent", "controller"]
-    """An agent may write to its folder, and has a loopback interface. A controller has neither."""
+    """An agent may write to its folder and open sockets. A controller may do neither."""
     folder: Path
     caps: Caps
     api_socket: Path | None = None
@@ -58,11 +59,17 @@ class Launch:
     home: str | None = None
     login: str | None = None
     relay_socket: str | None = None
+    ward: Mapping[str, Any] | None = None
+    """Under Landlock: how the keeper is to confine itself and its jobs."""
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 class Backend(ABC):
     name: str | Literal[False]
     """What results record as `sandbox`."""
+    has_own_network = True
+    passed_over: str | None = None
+    """Why a stronger back end could not be had."""
 
     @abstractmethod
     def prepare(self, policy: Policy, cleanup: ExitStack) -> Launch:

@@ -1,4 +1,4 @@
-"""The known reasons why bubblewrap does not start, each with its fix."""
+"""The known reasons why a sandbox does not start, each with its fix."""
 
 import sys
 from pathlib import Path
@@ -13,6 +13,18 @@ _CONTAINER_FLAGS = (
     "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
 )
 _NAMESPACE_COMPLAINTS = ("namespace", "uid map", "RTM_NEW", "make / slave", "pivot_root")
+
+
+def explain_system(system: str) -> str:
+    """`system` is as `platform.system` gives it."""
+    name, linux = {
+        "Darwin": ("macOS", "a Linux virtual machine (Lima, UTM) or container (Docker Desktop, OrbStack)"),
+        "Windows": ("Windows", "WSL 2 (`wsl --install`), with the checkout in its own file system"),
+    }.get(system, (system, "a Linux virtual machine"))
+    return (
+        f"{name} has no sandbox yet, so nothing can be run or scored here. Use {linux}. "
+        "`viz`, `report`, `verify` and `audit` need no sandbox."
+    )
 
 
 def explain_refusal(complaint: str, sysctls: Path = Path("/proc/sys")) -> str:

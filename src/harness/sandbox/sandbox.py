@@ -31,7 +31,7 @@ _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 class Report:
     """How a job ended. By the time it is sent, none of the job's processes is left."""
 
-    verdict: Literal["memory", "cpu", "idle"] | None
+    verdict: Literal["memory", "cpu", "idle", "processes"] | None
     status: int
     cpu_seconds: float
     clean: bool
@@ -61,14 +61,15 @@ class Sandbox:
                 )
             self._cleanup = cleanup.pop_all()
         self.order(
-            confined=bool(backend.name),
+            namespaces=bool(backend.name) and not launch.ward,
+            ward=launch.ward,
             folder=launch.folder,
             temporary=launch.temporary,
             memory_bytes=policy.caps.memory_mb << 20,
             file_bytes=policy.caps.file_mb << 20,
             processes=policy.caps.processes,
             warm=warm,
-            relay=policy.relay and [policy.relay.port, launch.relay_socket],
+            relay=policy.relay and launch.relay_socket and [policy.relay.port, launch.relay_socket],
         )
 
     def __enter__(self) -> Self:
@@ -121,6 +122,8 @@ class Sandbox:
             with suppress(OSError), open(f"/proc/{pid}/task/{pid}/children") as children:
                 for child in children.read().split():
                     os.kill(int(child), signal.SIGKILL)
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_EXIT)  # A warden now clears up.
             self._process.kill()
             self._process.wait()
 
@@ -156,4 +159,4 @@ def _environment(policy: Policy, launch: Launch) -> dict[str, str]:
         environment["XDG_CACHE_HOME"] = f"{launch.temporary[0]}/.cache"  # Keeps caches out of the run folder.
     if launch.login:
         environment[LOGIN_VARIABLE] = launch.login
-    return environment | (gpu.environment() if policy.gpu else {}) | dict(policy.environment)
+    return {**environment, **launch.environment, **(gpu.environment() if policy.gpu else {}), **policy.environment}

@@ -1,101 +1,95 @@
-"""The system calls that a sandbox denies, as a BPF program for bubblewrap's `--seccomp`.
-
-Namespaces do the confining. This filter closes what they leave open: memory that the watchdog can't
-see, state that outlives an episode, ways to alter the keeper, and sockets that no namespace scopes.
-"""
+"""The system calls that a sandbox denies."""
 
 import errno
-import platform
 import socket
-import struct
 
-from harness.errors import SandboxError
+from harness.sandbox.bpf import ALLOW, ASK, argument, fail, on, program, when, when_any
 
-_ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
+SIGNALS_SCOPED_FROM_ABI = 6
+ASKED = "connect chmod fchmod fchmodat utimensat"
+SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 
-# Each call's number on x86-64 and on AArch64.
-_Calls = dict[str, tuple[int, int]]
-_DENIED: _Calls = {
-    "shmget": (29, 194),
-    "semget": (64, 190),
-    "msgget": (68, 186),
-    "mq_open": (240, 180),
-    "add_key": (248, 217),
-    "request_key": (249, 218),
-    "keyctl": (250, 219),
-    "ptrace": (101, 117),
-    "process_vm_readv": (310, 270),
-    "process_vm_writev": (311, 271),
-    "setpriority": (141, 140),
-    "ioprio_set": (251, 30),
-    "sched_setparam": (142, 118),
-    "sched_setscheduler": (144, 119),
-    "sched_setattr": (314, 274),
-    "unshare": (272, 97),
-    "setns": (308, 268),
-    "bpf": (321, 280),
-    "perf_event_open": (298, 241),
-    "userfaultfd": (323, 282),
-    "syslog": (103, 116),
+_CLONE_NEWUSER, _AF_NETLINK, _MSG_FASTOPEN, _SOCKET_TYPE = 0x10000000, 16, 0x20000000, 0xF
+_ACCESS_MODE, _O_TRUNC, _CREATES, _SET_ID = 3, 0o1000, 0o100 | 0o20000000, 0o6000
+_F_SETOWN, _F_SETOWN_EX, _PR_SET_DUMPABLE, _NEW_LISTENER = 8, 15, 4, 8
+# These alter a file that is open for reading only, type at a terminal, or aim SIGIO at a process.
+_IOCTLS = {
+    "FS_IOC_SETFLAGS": 0x40086602,
+    "FS_IOC_SETVERSION": 0x40087602,
+    "FS_IOC_FSSETXATTR": 0x401C5820,
+    "FS_IOC_ENABLE_VERITY": 0x40806685,
+    "FS_IOC_SET_ENCRYPTION_POLICY": 0x800C6613,
+    "TIOCSTI": 0x5412,
+    "FIOSETOWN": 0x8901,
+    "SIOCSPGRP": 0x8902,
 }
-# Programs fall back to an older call, or to a file, when told that these do not exist.
-_ABSENT: _Calls = {
-    "clone3": (435, 435),
-    "io_uring_setup": (425, 425),
-    "memfd_create": (319, 279),
-    "memfd_secret": (447, 447),
-}
-_UNSUPPORTED: _Calls = {
-    "setxattr": (188, 5),
-    "lsetxattr": (189, 6),
-    "fsetxattr": (190, 7),
-    "setxattrat": (463, 463),
-}
-_ON_ITSELF_ONLY: _Calls = {"prlimit64": (302, 261), "sched_setaffinity": (203, 122)}
-_CLONE, _SOCKET = (56, 220), (41, 198)
-_CLONE_NEWUSER, _X32_CALLS = 0x10000000, 0x40000000
-_AF_NETLINK = 16
-
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-_NUMBER_AT, _ARCHITECTURE_AT, _FIRST_ARGUMENT_AT = 0, 4, 16
+_DENY, _ABSENT, _NO_SOCKET, _PRETEND = fail(errno.EPERM), fail(errno.ENOSYS), fail(errno.EACCES), fail(0)
 
 
-def _op(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
-    return struct.pack("HBBI", code, skip_if_true, skip_if_false, value)
+def for_every_sandbox(*, ip_sockets: bool) -> bytes:
+    """Closes what namespaces leave open: memory that the watchdog can't see, state that outlives an episode, ways
+    to alter the keeper, and sockets that no namespace scopes."""
+    families = [socket.AF_UNIX, *([socket.AF_INET, socket.AF_INET6, _AF_NETLINK] if ip_sockets else [])]
+    return program(
+        on("shmget semget msgget mq_open add_key request_key keyctl", _DENY),
+        on("ptrace process_vm_readv process_vm_writev", _DENY),
+        on("setpriority ioprio_set sched_setparam sched_setscheduler sched_setattr", _DENY),
+        on("unshare setns bpf perf_event_open userfaultfd syslog", _DENY),
+        # Programs fall back to an older call, or to a file, when told that these do not exist.
+        on("clone3 io_uring_setup memfd_create memfd_secret", _ABSENT),
+        on("setxattr lsetxattr fsetxattr setxattrat", fail(errno.EOPNOTSUPP)),
+        on("prlimit64 sched_setaffinity", argument(0), when(0, ALLOW), _DENY),
+        on("clone", argument(0), when_any(_CLONE_NEWUSER, _DENY)),
+        on("socket", argument(0), *(when(family, ALLOW) for family in families), _NO_SOCKET),
+    )
 
 
-_ALLOW = _op(_RETURN, 0x7FFF0000)
+def without_namespaces(abi: int, *, sockets: bool, listens: bool) -> bytes:
+    """Closes what Landlock leaves open besides. The network is shut by this alone, whatever the ABI.
+
+    A socket that can only be a stream, and can neither listen nor connect by itself, leads where the warden lets it.
+    """
+    streams = (argument(1, _SOCKET_TYPE), when(socket.SOCK_STREAM, ALLOW), when(socket.SOCK_SEQPACKET, ALLOW))
+    tcp = (argument(1, _SOCKET_TYPE), when(socket.SOCK_STREAM, argument(2), when(0, ALLOW), when(6, ALLOW)), _NO_SOCKET)
+    by_family = (argument(0), when(socket.AF_UNIX, *streams, _NO_SOCKET), when(_AF_NETLINK, _NO_SOCKET), *tcp)
+    aims_signals = (argument(1), when(_F_SETOWN, _DENY), when(_F_SETOWN_EX, _DENY))
+    return program(
+        on("socket", *(by_family if sockets else [_NO_SOCKET])),
+        on("socketpair", argument(0), when(socket.AF_UNIX, *streams), _NO_SOCKET),
+        b"" if listens else on("bind listen", _NO_SOCKET),
+        on("sendto sendmmsg", argument(3), when_any(_MSG_FASTOPEN, _NO_SOCKET)),  # It connects.
+        on("sendmsg", argument(2), when_any(_MSG_FASTOPEN, _NO_SOCKET)),
+        # Others' System V objects can be reached by guessing their numbers.
+        on("shmat shmctl semop semtimedop semctl msgsnd msgrcv msgctl mq_unlink fanotify_init", _DENY),
+        on("removexattr lremovexattr fremovexattr removexattrat file_setattr", fail(errno.EOPNOTSUPP)),
+        on("openat2 fchmodat2 utime utimes futimesat", _ABSENT),
+        on("chown lchown fchown fchownat", _PRETEND),
+        on("ioctl", argument(1), *(when(request, _DENY) for request in _IOCTLS.values())),
+        on("open", *_opening(1)),
+        on("openat", *_opening(2)),
+        on("creat mknod", argument(1), when_any(_SET_ID, _DENY)),
+        on("mknodat", argument(2), when_any(_SET_ID, _DENY)),
+        on("truncate", _DENY) if abi < 3 else b"",
+        on("fcntl", *aims_signals) + on("pidfd_send_signal", _ABSENT) if abi < SIGNALS_SCOPED_FROM_ABI else b"",
+    )
 
 
-def _fail(error: int) -> bytes:
-    return _op(_RETURN, 0x00050000 | error)
+def _opening(flags: int) -> tuple[bytes, ...]:
+    return (
+        argument(flags, _ACCESS_MODE),
+        when(_ACCESS_MODE, _DENY),  # Neither reading nor writing, so Landlock would not check it.
+        argument(flags, _ACCESS_MODE | _O_TRUNC),
+        when(_O_TRUNC, _DENY),  # Before ABI 3 it would empty a file that may only be read.
+        argument(flags),
+        when_any(_CREATES, argument(flags + 1), when_any(_SET_ID, _DENY)),  # The sandbox's user may be root.
+    )
 
 
-def _when(value: int, *body: bytes) -> bytes:
-    program = b"".join(body)
-    return _op(_IF_EQUAL, value, 0, len(program) // 8) + program
-
-
-def program(*, loopback: bool) -> bytes:
-    """`loopback` allows IP sockets, which reach only the sandbox's own network namespace."""
-    if platform.machine() not in _ARCHITECTURES:
-        raise SandboxError(f"the sandbox supports x86-64 and AArch64, not {platform.machine()}. Use sandbox=false.")
-    column, architecture = _ARCHITECTURES[platform.machine()]
-    families = [socket.AF_UNIX, *([socket.AF_INET, socket.AF_INET6, _AF_NETLINK] if loopback else [])]
-    argument = _op(_LOAD, _FIRST_ARGUMENT_AT)
-    parts = [
-        # Another calling convention has other numbers, and would pass every test below.
-        _op(_LOAD, _ARCHITECTURE_AT),
-        _op(_IF_EQUAL, architecture, 1, 0),
-        _fail(errno.ENOSYS),
-        _op(_LOAD, _NUMBER_AT),
-        _op(_IF_AT_LEAST, _X32_CALLS, 0, 1),
-        _fail(errno.ENOSYS),
-    ]
-    for calls, error in ((_DENIED, errno.EPERM), (_ABSENT, errno.ENOSYS), (_UNSUPPORTED, errno.EOPNOTSUPP)):
-        parts += [_when(numbers[column], _fail(error)) for numbers in calls.values()]
-    for numbers in _ON_ITSELF_ONLY.values():
-        parts.append(_when(numbers[column], argument, _when(0, _ALLOW), _fail(errno.EPERM)))
-    parts.append(_when(_CLONE[column], argument, _op(_IF_ANY_BIT, _CLONE_NEWUSER, 0, 1), _fail(errno.EPERM), _ALLOW))
-    parts.append(_when(_SOCKET[column], argument, *(_when(one, _ALLOW) for one in families), _fail(errno.EACCES)))
-    return b"".join([*parts, _ALLOW])
+def for_a_warded_job(abi: int) -> bytes:
+    """Hands the calls that name a path, an address or a process to the warden."""
+    return program(
+        on(ASKED, ASK),
+        on(SIGNALS, ASK) if abi < SIGNALS_SCOPED_FROM_ABI else b"",
+        on("prctl", argument(0), when(_PR_SET_DUMPABLE, _PRETEND)),  # The warden must be able to read its arguments.
+        on("seccomp", argument(1), when_any(_NEW_LISTENER, _DENY)),
+    )

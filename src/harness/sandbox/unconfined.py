@@ -9,6 +9,7 @@ from harness.sandbox.policy import INSIDE_PACKAGE, Backend, Launch, Policy
 
 class Unconfined(Backend):
     name = False
+    has_own_network = False
 
     def prepare(self, policy: Policy, cleanup: ExitStack) -> Launch:
         scratch = cleanup.enter_context(scratch_folder())

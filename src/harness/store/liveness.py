@@ -1,9 +1,9 @@
 """Tells a run that is going on from one that was killed: its process holds a lock, which dies with it."""
 
 import errno
-import fcntl
 import os
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +12,18 @@ from harness.errors import InputError
 
 LOCK_FILE = ".lock"
 _FLOCK = struct.Struct("hhqqi4x")
-_WHOLE_FILE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+_WRITE_LOCK, _UNLOCKED = 1, 2
+_WHOLE_FILE = _FLOCK.pack(_WRITE_LOCK, os.SEEK_SET, 0, 0, 0)
 
 
 @contextmanager
 def holding(run: Path) -> Iterator[None]:
     """Be the one process that works on a run."""
+    if sys.platform != "linux":  # Nothing is played there, and nobody asks.
+        yield
+        return
+    import fcntl
+
     descriptor = os.open(run / LOCK_FILE, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
     try:
         try:
@@ -33,13 +39,17 @@ def holding(run: Path) -> Iterator[None]:
 
 def is_held(run: Path) -> bool | None:
     """Whether a process works on the run, or None if that can't be known. Asking takes no lock."""
+    if sys.platform != "linux":  # These locks are Linux's own.
+        return None
+    import fcntl
+
     try:
         descriptor = os.open(run / LOCK_FILE, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
         return None
     try:
-        return bool(_FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _WHOLE_FILE))[0] != fcntl.F_UNLCK)
-    except (OSError, AttributeError):
+        return bool(_FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _WHOLE_FILE))[0] != _UNLOCKED)
+    except OSError:
         return None
     finally:
         os.close(descriptor)

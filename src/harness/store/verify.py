@@ -127,7 +127,7 @@ class _TaskCheck:
         if self._run["state"] == "finished":
             sealed = {
                 str(found.parent.relative_to(folder))
-                for pattern in ("final", "submissions/*", "selection/*")
+                for pattern in ("final", "submissions/*", "selection/*", "checkpoints/*")
                 for found in folder.glob(f"{pattern}/{receipt.RECEIPT}")
             }
             self._result.failures += [
@@ -171,7 +171,9 @@ class _TaskCheck:
 
     def _wanted(self, name: str) -> tuple[Split, int]:
         controller = self._settings.controller
-        return (controller.split, controller.n_episodes) if name == "final" else ("valid", controller.n_valid_episodes)
+        if _plays_the_finals_list(name):
+            return controller.split, controller.n_episodes
+        return "valid", controller.n_valid_episodes
 
     def _claim_failures(self, name: str, stated: dict[str, Any], hashes: dict[str, str]) -> Iterator[str]:
         """What the summary says that is not a figure, against `run.json` and the files."""
@@ -192,7 +194,9 @@ class _TaskCheck:
                 {p.removeprefix(prefix): h for p, h in hashes.items() if p.startswith(prefix)}
             ),
         } | {fact: self._record[fact] for fact in ("rules_version", "engine", "data_fingerprint")}
-        if name == "final":
+        if stated["sandbox"] in (again.get("sandbox") or None for again in self._run.get("resumed", ())):
+            expected["sandbox"] = self._settings.sandbox and stated["sandbox"]  # It went on elsewhere.
+        if _plays_the_finals_list(name):
             expected["example_given"] = self._record["example_given"]
             expected |= {"list_offset": 0} if split != "valid" else {}
         if self._problem:
@@ -249,9 +253,14 @@ class _TaskCheck:
             yield from _differences(stated, tally.counts())
         if problem and len(tally):
             figures = tally.figures(problem, stated["explored"])
-            if figures["distinct_starts"] != count:
+            may_repeat = self._splits.keeps_repeats if self._splits else not stated["held_out"]
+            if figures["distinct_starts"] != count and not may_repeat:
                 yield "its episodes repeat a start, which no list does"
             yield from _differences(stated, figures)
+
+
+def _plays_the_finals_list(name: str) -> bool:
+    return name == "final" or name.startswith("checkpoints/")
 
 
 def _stored_settings(config: dict[str, Any]) -> RunSettings:

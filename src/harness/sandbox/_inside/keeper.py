@@ -2,7 +2,7 @@
 
 It runs no submitted code and reads none of a job's output, so every job starts from the same state.
 When the harness's end of the control socket closes, for whatever reason, it exits, and the kernel
-ends the rest of the sandbox.
+(or, under Landlock, the warden) ends the rest of the sandbox.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 
@@ -23,7 +23,11 @@ from . import processes, worker
 from .temporary import TemporaryFolder
 from .watchdog import Watchdog
 
+if TYPE_CHECKING:
+    from .warden import Ward
+
 _TICK_SECONDS = 0.02
+_ROOM_FOR_OTHER_PROCESSES = 4096
 _inbox = bytearray(1 << 18)
 _ROOM_FOR_DESCRIPTORS, _CLOSE_ON_EXEC = socket.CMSG_SPACE(3 * 4), int(socket.MSG_CMSG_CLOEXEC)
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
@@ -36,7 +40,15 @@ class Keeper:
         self._orders = select.poll()
         self._orders.register(control, select.POLLIN)
         self._setup, _ = self._receive()
-        self._folders = [TemporaryFolder(path, self._setup["confined"]) for path in self._setup["temporary"]]
+        self._ward: Ward | None = None
+        self._folders: list[TemporaryFolder | Ward]
+        if self._setup["ward"]:
+            from . import warden
+
+            self._ward = warden.Ward(self._setup["ward"], control, *self._setup["temporary"])
+            self._folders = [self._ward]
+        else:
+            self._folders = [TemporaryFolder(path, self._setup["namespaces"]) for path in self._setup["temporary"]]
 
     def serve(self) -> NoReturn:
         if self._setup["warm"] is not None:
@@ -45,8 +57,11 @@ class Keeper:
                 folder.empty()  # Some libraries leave files when they are imported.
         os.chdir(self._setup["folder"])
         _lower_limit(resource.RLIMIT_FSIZE, self._setup["file_bytes"])
-        if self._setup["confined"]:  # Elsewhere this limit counts all of the user's processes.
+        if self._setup["namespaces"]:
             _lower_limit(resource.RLIMIT_NPROC, self._setup["processes"] + 1)
+        elif self._ward:  # Here the limit counts all of the user's processes, so it only backs the watchdog up.
+            others = processes.on_the_machine() + _ROOM_FOR_OTHER_PROCESSES
+            _lower_limit(resource.RLIMIT_NPROC, self._setup["processes"] + others)
         gc.freeze()  # A child's collections would otherwise copy every page of the heap.
         self._send({"ready": True})
         while True:
@@ -73,13 +88,18 @@ class Keeper:
         if (pid := os.fork()) == 0:
             try:
                 self._become(job, descriptors)
+            except OSError as error:
+                os.write(descriptors[-1], f"The job did not start: {error}\n".encode())
             finally:
                 os._exit(1)
         for descriptor in descriptors:
             os.close(descriptor)
         if relay:
             relay.start()
-        watchdog = Watchdog(pid, self._setup["memory_bytes"], job.get("seconds"), self._folders)
+        if self._ward:
+            self._ward.pin(pid)
+        process_cap = self._setup["processes"] if self._ward else None
+        watchdog = Watchdog(pid, self._setup["memory_bytes"], process_cap, job.get("seconds"), self._folders)
         next_tick = time.monotonic() + _TICK_SECONDS
         while not watchdog.job_is_over:
             if self._orders.poll(max(0.0, next_tick - time.monotonic()) * 1000):
@@ -94,8 +114,11 @@ class Keeper:
 
     def _become(self, job: dict[str, Any], descriptors: list[int]) -> None:
         os.close(self._control.fileno())
-        os.setpgid(0, 0)
         _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
+        if self._ward:
+            self._ward.confine_job()
+        else:
+            os.setpgid(0, 0)
         if "argv" in job:
             for target, descriptor in enumerate(descriptors):
                 os.dup2(descriptor, target)
@@ -133,8 +156,5 @@ def main() -> None:
         with suppress(ConnectionError):
             Keeper(socket.socket(fileno=int(sys.argv.pop()))).serve()
     finally:
-        with suppress(ChildProcessError):
-            while True:
-                processes.kill_all()
-                os.wait()
+        processes.end_all()
     os._exit(0)

@@ -2,9 +2,13 @@
 
 import os
 import signal
+from collections.abc import Iterator
 from contextlib import suppress
 
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_TICKS_PER_SECOND = 100  # USER_HZ, on every architecture that the sandbox supports.
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_ROUNDS_BY_ID = 4
+_witnesses: list[int] = []
 
 
 def _read(path: str) -> bytes:
@@ -12,7 +16,10 @@ def _read(path: str) -> bytes:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            return os.read(descriptor, 1 << 14)
+            content = os.read(descriptor, 1 << 14)
+            while path.endswith("children") and content and (more := os.read(descriptor, 1 << 14)):
+                content += more
+            return content
         finally:
             os.close(descriptor)
     except OSError:
@@ -33,17 +40,46 @@ def _threads(pid: int) -> list[str]:
 
 def descendants() -> dict[int, list[bytes]]:
     """The stat fields of every process below this one. Orphans count: the keeper adopts them."""
-    me = os.getpid()
-    table = {int(name): _stat(f"/proc/{name}") for name in os.listdir("/proc") if name.isdigit()}
-    table = {pid: fields for pid, fields in table.items() if fields and pid != me}
+    return dict(_walk())
+
+
+def _walk(*, thorough: bool = False) -> Iterator[tuple[int, list[bytes]]]:
+    """The kernel's lists of children spare a scan of a busy machine, but can miss one while others end."""
+    me, table = os.getpid(), {}
+    if scans := me == 1 or thorough or not _LISTS_CHILDREN:
+        table = {int(name): _stat(f"/proc/{name}") for name in os.listdir("/proc") if name.isdigit()}
+        table = {pid: fields for pid, fields in table.items() if fields and pid != me}
     if me == 1:
-        return table
-    found: dict[int, list[bytes]] = {}
-    parents = {me}
-    while parents:
-        parents = {pid for pid, fields in table.items() if int(fields[1]) in parents and pid not in found}
-        found.update((pid, table[pid]) for pid in parents)
-    return found
+        yield from table.items()
+        return
+    pending, seen = [me], {me}
+    while pending:
+        parent = pending.pop()
+        if scans:
+            children = [pid for pid, fields in table.items() if int(fields[1]) == parent]
+        else:
+            children = [int(pid) for thread in _threads(parent) for pid in _read(f"{thread}/children").split()]
+        for pid in children:
+            if pid not in seen and (fields := table.get(pid) or _stat(f"/proc/{pid}")):
+                seen.add(pid)
+                pending.append(pid)
+                yield pid, fields
+
+
+def is_below(pid: int, ancestor: int) -> bool:
+    while pid > 1 and (fields := _stat(f"/proc/{pid}")):
+        if (pid := int(fields[1])) == ancestor:
+            return True
+    return False
+
+
+def on_the_machine() -> int:
+    """How many processes and threads there are in all."""
+    return int(_read("/proc/loadavg").partition(b"/")[2].partition(b" ")[0] or 1 << 20)
+
+
+def thread_count(fields: list[bytes]) -> int:
+    return int(fields[17])
 
 
 def cpu_seconds(fields: list[bytes]) -> tuple[float, float]:
@@ -74,12 +110,68 @@ def any_runnable() -> bool:
     return any(_stat(thread)[:1] == [b"R"] for pid in descendants() for thread in _threads(pid))
 
 
-def kill_all() -> None:
+def note_witness(parent: int) -> None:
+    """Before entering a Landlock domain: name a process that we may signal now, to see later that we may not."""
+    os.kill(parent, 0)
+    _witnesses.append(parent)
+
+
+def signals_are_scoped() -> bool:
+    """Whether it is proved, at this moment, that a signal to all would reach nothing outside the sandbox."""
     if os.getpid() == 1 and os.getppid() == 0:
-        # As the first process of a PID namespace, this reaches that namespace and nothing else.
-        with suppress(ProcessLookupError):
-            os.kill(-1, signal.SIGKILL)
-        return
-    for pid in descendants():
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+        return True  # The first process of a PID namespace reaches that namespace and nothing else.
+    if os.getppid() not in _witnesses:
+        return False
+    try:
+        os.kill(os.getppid(), 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
+def kill_all() -> None:
+    """By id. A broadcast is for a PID namespace, or for what multiplies faster than it can be named."""
+    signalled: set[int] = set()
+    for _ in range(0 if os.getpid() == 1 and signals_are_scoped() else _ROUNDS_BY_ID):
+        before = len(signalled)
+        for pid, fields in _walk():
+            if pid not in signalled:
+                signalled.add(pid)
+                _kill(pid, fields)
+        if len(signalled) == before:
+            break
+    else:
+        if signals_are_scoped():
+            with suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)
+            return
+        signalled.clear()
+    if not signalled and _has_children():
+        for pid, fields in _walk(thorough=True):
+            _kill(pid, fields)
+
+
+def _kill(pid: int, fields: list[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        if (group := int(fields[2])) > 1 and group != os.getpgrp():  # No fork slips past a signal to its group.
+            os.killpg(group, signal.SIGKILL)
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def end_all() -> None:
+    """Return once nothing is left below this process."""
+    with suppress(ChildProcessError):
+        while True:
+            kill_all()
+            os.wait()
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass

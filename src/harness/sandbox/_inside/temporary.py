@@ -16,7 +16,7 @@ class TemporaryFolder:
         entries = os.statvfs(self._path).f_ffree if self._own_filesystem else len(os.listdir(self._path))
         return os.stat(self._path).st_mode, entries
 
-    def used_bytes(self) -> int:
+    def used_bytes(self, *, fresh: bool = False) -> int:
         if not self._own_filesystem:
             return 0
         usage = os.statvfs(self._path)

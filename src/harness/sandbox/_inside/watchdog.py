@@ -3,15 +3,23 @@
 import os
 import signal
 import time
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from . import processes
-from .temporary import TemporaryFolder
+
+
+class Storage(Protocol):
+    def used_bytes(self, *, fresh: bool = False) -> int:
+        """Unless it is to be `fresh`, a recent figure will do."""
 
 
 class Watchdog:
-    def __init__(self, pid: int, memory_cap: int, seconds: float | None, folders: list[TemporaryFolder]) -> None:
-        self._pid, self._memory_cap, self._folders = pid, memory_cap, folders
+    def __init__(
+        self, pid: int, memory_cap: int, process_cap: int | None, seconds: float | None, folders: Sequence[Storage]
+    ) -> None:
+        """`process_cap` is None where the kernel keeps it."""
+        self._pid, self._memory_cap, self._process_cap, self._folders = pid, memory_cap, process_cap, folders
         self._allowance = seconds
         self._spent_before = self._idle = self._reaped_cpu = 0.0
         self._cpu_seen: dict[int, float] = {}
@@ -40,6 +48,9 @@ class Watchdog:
     def tick(self) -> None:
         self._reap(os.WNOHANG)
         living = processes.descendants()
+        if self._process_cap and sum(map(processes.thread_count, living.values())) > self._process_cap:
+            self.verdict = self.verdict or "processes"
+            return
         memory, stored = sum(map(processes.resident_bytes, living)), self._stored_bytes()
         if len(living) > 1 and memory + stored > self._memory_cap:  # Forks share pages, which must count once.
             memory = min(memory, sum(map(processes.proportional_bytes, [*living, os.getpid()])))
@@ -47,10 +58,11 @@ class Watchdog:
 
     def finish(self) -> dict[str, Any]:
         """End every process of the job, and report on it."""
-        stored = self._stored_bytes()
+        stored = self._stored_bytes()  # Files that are open and deleted go with their process.
         processes.kill_all()
         while self._reap(0):
             processes.kill_all()
+        stored = max(stored, self._stored_bytes(fresh=True))
         spent = self._cpu_of({})
         # The peak catches a spike that came and went between two ticks.
         self._judge(spent, max(self._peak_bytes, stored))
@@ -79,8 +91,8 @@ class Watchdog:
         # Children whose parent ignores SIGCHLD are in nobody's total, so what was seen of them counts.
         return max(total, sum(self._cpu_seen.values()))
 
-    def _stored_bytes(self) -> int:
-        return sum(folder.used_bytes() for folder in self._folders)
+    def _stored_bytes(self, *, fresh: bool = False) -> int:
+        return sum(folder.used_bytes(fresh=fresh) for folder in self._folders)
 
     def _judge(self, cpu_seconds: float, memory_bytes: int) -> None:
         if self.verdict is None and memory_bytes > self._memory_cap:

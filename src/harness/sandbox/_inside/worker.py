@@ -125,10 +125,11 @@ def _load(folder: str, module_name: str, seed: int) -> Any:
     return module.get_controller()
 
 
-def _failure(error: BaseException) -> bytes:
+def _failure(error: BaseException, folder: str) -> bytes:
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
-    text = "".join(report.format())[-_LONGEST_TRACEBACK:].encode(errors="replace").decode()
+    text = "".join(report.format()).replace(folder, "/controller")  # The same words under every back end.
+    text = text[-_LONGEST_TRACEBACK:].encode(errors="replace").decode()
     return (OUT_OF_MEMORY if isinstance(error, MemoryError) else CRASH) + _encode(text)
 
 
@@ -181,4 +182,4 @@ def serve(calls: int, answers: int, folder: str, module_name: str, seed: int) ->
         _send(answers, RESULT + _encode(methods))
         _answer_calls(controller, calls, answers)
     except BaseException as error:  # sys.exit() too: it is the controller's fault like any other.
-        _send(answers, _failure(error))
+        _send(answers, _failure(error, folder))
