@@ -8,6 +8,7 @@ import pytest
 
 from harness import InputError
 from harness.cli.main import _dispatch
+from harness.running.experiment import check_run
 from harness.sweeps.planning import plan
 from models import PRICE, Model, do, overrides_for
 from support import EXIT, Outcome, controller, wait_until
@@ -108,8 +109,6 @@ def test_one_cost_cap_stops_a_sweep_without_scoring_whom_it_stopped(playfield):
     assert sum(run.task_record["spent"]["tokens"] for run in runs) == model.tokens
 
 
-def test_a_cost_cap_needs_prices(playfield):
-    with pytest.raises(InputError, match="max_sweep_cost_usd needs the model's prices"):
-        playfield(
-            "run", "agent=chat", "agent.model=m", "agent.base_url=http://127.0.0.1:1", "limits.max_sweep_cost_usd=1"
-        )
+def test_a_cost_cap_needs_prices(lab):
+    with Model([]) as model, pytest.raises(InputError, match="max_sweep_cost_usd needs the model's prices"):
+        check_run(lab.settings(*overrides_for("chat", model), "limits.max_sweep_cost_usd=1"))
