@@ -32,7 +32,7 @@ network:
 exploration:
   first: 1.0
   last: 0.1
-  share: 0.3
+  share: 0.1
 target:
   rate: 0.05
   every: 16

@@ -14,7 +14,7 @@ learning_starts: 1000
 update_every: 16
 batch_size: 128
 replay_size: 50000
-learning_rate: 0.001
+learning_rate: 0.003
 anneal: true
 l2: 0.0
 clip_gradient: null
@@ -32,7 +32,7 @@ network:
 exploration:
   first: 1.0
   last: 0.1
-  share: 0.3
+  share: 0.1
 target:
   rate: 0.05
   every: 16
@@ -68,7 +68,7 @@ decoder:
   empty_reward: -20.0
 actor:
   learning_rate: 0.001
-  every: 16
+  every: null
   target:
     rate: 0.05
     every: 16
@@ -87,8 +87,8 @@ subsequences:
   suffixes: true
   stride: 1
 penalties:
-  length: 0.0
-  length_bands: [[2, 10]]
+  length: 0.02
+  length_bands: [[4, 10]]
   similarity: 0.0
   empty: 0.0
   latent: 0.01

@@ -93,17 +93,17 @@ class GpsMethod(Method[GpsSettings]):
         def climb() -> Any:
             return self._climb(online, moments, batch.seen, for_actor, step)
 
-        if settings.actor.every == settings.update_every:
+        every = settings.actor.every or settings.update_every
+        if every == settings.update_every:
             online, moments, actor_loss = climb()
         else:
-            is_due = step % settings.actor.every == 0
-            online, moments, actor_loss = jax.lax.cond(is_due, climb, lambda: (online, moments, 0.0))
+            online, moments, actor_loss = jax.lax.cond(step % every == 0, climb, lambda: (online, moments, 0.0))
         target = {
             part: self.follow(model.target[part], online[part], step, how)
             for part, how in (("actor", settings.actor.target), ("critic", settings.target))
         }
         # The curves divide by the critic's updates.
-        actor_loss *= settings.actor.every // settings.update_every
+        actor_loss *= every // settings.update_every
         return Model(online, target, moments), {"loss/value": loss, "loss/actor": actor_loss}
 
     def actor_loss(self, params: Any, seen: Seen, key: Any, step: Any) -> Any:

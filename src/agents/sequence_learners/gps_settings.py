@@ -67,8 +67,8 @@ class DecoderSettings(Settings):
 class ActorSettings(Settings):
     learning_rate: Positive = 1e-3
     """Adam's."""
-    every: Count = 16
-    """Steps for each of its updates: a multiple of `update_every`."""
+    every: Count | None = None
+    """Steps for each of its updates: a multiple of `update_every`, or null for that."""
     target: TargetSettings = TargetSettings()
     heads: Annotated[int, Field(ge=1, le=64)] = 1
     """Candidate plans for each decision, of which the critic picks one."""
@@ -107,9 +107,9 @@ class SubsequenceSettings(Settings):
 class PenaltySettings(Settings):
     """Terms of the actor's loss."""
 
-    length: Weight = 0.0
+    length: Weight = 0.02
     """For each move by which a plan is outside its band."""
-    length_bands: list[Band] = Field(default=[[2, 10]], min_length=1)
+    length_bands: list[Band] = Field(default=[[4, 10]], min_length=1)
     """The least and the most moves: one band for all heads, or one for each."""
     similarity: Weight = 0.0
     """For the mean absolute cosine between the heads' latents."""
@@ -120,6 +120,8 @@ class PenaltySettings(Settings):
 
 
 class GpsSettings(SequenceSettings):
+    learning_rate: Positive = 3e-3
+    """Adam's, for the critic."""
     slots: Annotated[int, Field(ge=2, le=64)] = 10
     """The most moves of a plan."""
     vae: VaeSettings = VaeSettings()
@@ -136,7 +138,7 @@ class GpsSettings(SequenceSettings):
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         bands, decoder = self.penalties.length_bands, self.decoder
-        if self.actor.every % self.update_every:
+        if (self.actor.every or 0) % self.update_every:
             raise ValueError(
                 f"actor.every ({self.actor.every}) must be a multiple of update_every ({self.update_every})"
             )

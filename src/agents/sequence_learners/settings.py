@@ -34,7 +34,7 @@ class ExplorationSettings(Settings):
     """The chance of a random decision at the start."""
     last: Share = 0.1
     """The chance that it falls to."""
-    share: Share = 0.3
+    share: Share = 0.1
     """The share of the steps over which it falls."""
 
 

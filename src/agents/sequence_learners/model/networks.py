@@ -10,7 +10,7 @@ import numpy as np
 
 HE = nn.initializers.variance_scaling(2.0, "fan_in", "uniform")
 _SMALL = nn.initializers.variance_scaling(0.1, "fan_in", "uniform")
-_CELL_SCALE = 0.1
+_CELLS = nn.initializers.normal(0.06)
 
 
 class Seen(NamedTuple):
@@ -101,11 +101,11 @@ class FirstLayer(nn.Module):
         shape, width = self.shape, self.shape.dense[0]
         total = self.param("bias", nn.initializers.zeros, (width,))
         if shape.looks_cells_up:
-            cells = self.param("cells", nn.initializers.uniform(2 * _CELL_SCALE), (2 * shape.cells + 1, width))
-            total += cells[seen.agent] + cells[shape.cells + seen.goal] - 2 * _CELL_SCALE
+            cells = self.param("cells", _CELLS, (2 * shape.cells + 1, width))
+            total = total + (cells[seen.agent] + cells[shape.cells + seen.goal])
         for name, part in (("features", features), ("extra", extra)):
             if part is not None:
-                total += nn.Dense(width, use_bias=False, kernel_init=HE, name=name)(part)
+                total = total + nn.Dense(width, use_bias=False, kernel_init=HE, name=name)(part)
         return activation(total)
 
 

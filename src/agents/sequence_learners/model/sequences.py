@@ -123,9 +123,9 @@ class SequencePolicy(Policy):
 
     def choose(self, logits: Any, key: Any | None) -> Any:
         if key is not None and self.sampling == "gumbel":
-            logits += jax.random.gumbel(key, logits.shape)
+            logits = logits + jax.random.gumbel(key, logits.shape)
         if self.end_token == "corrected":
-            logits += np.where(np.arange(self.slots * TOKENS).reshape(-1, TOKENS) == END, -1e9, 0)
+            logits = logits + np.where(np.arange(self.slots * TOKENS).reshape(-1, TOKENS) == END, -1e9, 0)
         if self.encoding == "softmax":
             tokens = nn.softmax(logits / self.softmax_temperature)
         else:

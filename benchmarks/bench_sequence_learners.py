@@ -1,0 +1,137 @@
+"""The compiled loop beside a plain one over one game, with the same network, batch and updates for each step."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from random import Random
+from statistics import median
+from types import SimpleNamespace
+from typing import Any
+
+from benchmarks.common import Figure, in_child
+
+TASK, STEPS, ROUNDS = "16x16_rooms_v1", 4000, 3
+
+
+def new_learner(name: str) -> Any:
+    from agents.sequence_learners import Dar, Dqn, Gps, TempoRl
+    from problems.maze import Maze
+    from problems.maze.settings import MazeSettings
+
+    agent: Any = {"dqn": Dqn, "dar": Dar, "temporl": TempoRl, "gps": Gps}[name]
+    maze = Maze(MazeSettings(name="maze"), TASK)
+    source: Any = maze.source()
+    rng = Random(0)
+    starts = [source.draw(rng, lambda _: True) for _ in range(1000)]
+    settings = agent.settings_class(name=name, steps_per_call=STEPS, train_starts=500, valid_starts=0)
+    job = SimpleNamespace(settings=settings, seed=0, problem=maze, step_limit=maze.max_steps, note=lambda _: None)
+    job.training_starts = lambda count, draw: starts[:count]
+    return agent.learner(job)
+
+
+class PlainLoop:
+    """As a script would have it: the game and the replay in Python, with the policy and the update compiled."""
+
+    def __init__(self, learner: Any) -> None:
+        import jax
+        import numpy as np
+
+        self.method, self.games, self.problem = learner.loop.method, learner.loop.games, learner.job.problem
+        self.settings, self.rng, self.step = self.method.settings, np.random.default_rng(0), 0
+        self.model = jax.tree.map(lambda part: part.copy(), learner.state["model"])
+        self.starts = learner.job.training_starts(self.settings.train_starts, 0)
+        # It begins with the same replays, so that it makes updates from its first step.
+        replays = jax.tree.map(np.array, learner.state["play"].replays)
+        self.replays = {name: (replay.entries, int(replay.size)) for name, replay in replays.items()}
+        self.columns = {name: jax.tree.leaves(replay.entries) for name, replay in replays.items()}
+
+        def decide(params: Any, seen: Any, step: Any) -> Any:
+            batch = jax.tree.map(lambda part: part[None], seen)
+            return self.method.policy.explore(params, batch, jax.random.key(step), self.settings.exploration.last)
+
+        def learn(model: Any, batches: Any, step: Any) -> Any:
+            return self.method.learn(model, batches, jax.random.key(step), step)[0]
+
+        self.decide, self.learn = jax.jit(decide), jax.jit(learn, donate_argnums=0)
+        self.steps = self.playing()
+
+    def see(self, game: Any) -> Any:
+        import numpy as np
+
+        from agents.sequence_learners.model.networks import Seen
+        from problems.maze.planes import AGENT, GOAL
+
+        codes = np.array(game.observe()[0])[..., 0]
+        return Seen(None, np.int32((codes == AGENT).argmax()), np.int32((codes == GOAL).argmax()))
+
+    def playing(self) -> Iterator[None]:
+        """It stores one entry for each move. Cutting plans into stretches would slow it further."""
+        import jax
+
+        from agents.sequence_learners.model.plans import END
+
+        while True:
+            game = self.problem.new_game(self.starts[self.rng.integers(len(self.starts))], 0)
+            seen, moves = self.see(game), []
+            for _ in range(self.problem.max_steps):
+                if not moves:
+                    plan = jax.device_get(self.decide(self.model.online, seen, self.step))
+                    moves = [move for move in plan.moves[0].tolist() if move != END]
+                reward, over, _ = game.step(moves.pop(0))
+                before, seen = seen, self.see(game)
+                entry = (*before[1:], plan.choice[0], reward, 0 if over else self.settings.discount, *seen[1:])
+                for name, columns in self.columns.items():
+                    for column, value in zip(columns, entry, strict=True):
+                        column[self.step % self.replays[name][1]] = value
+                self.step += 1
+                if self.step % self.settings.update_every == 0:
+                    self.model = self.learn(self.model, {name: self.sample(name) for name in self.replays}, self.step)
+                yield
+                if over:
+                    break
+
+    def sample(self, name: str) -> Any:
+        import jax
+
+        entries, size = self.replays[name]
+        places = self.rng.integers(size, size=self.settings.batch_size)
+        return jax.tree.map(lambda rows: rows[places], entries)
+
+    def run(self) -> None:
+        import jax
+
+        for _ in range(STEPS):
+            next(self.steps)
+        jax.block_until_ready(self.model)
+
+
+def seconds(work: Callable[[], Any]) -> tuple[float, float]:
+    """Wall time and CPU time."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def compared(name: str) -> list[list[float]]:
+    """The two take turns, so that a change in the machine's speed meets both."""
+    learner = new_learner(name)
+    learner.update(0)
+    plain = PlainLoop(learner)
+    plain.run()
+    rounds = [(seconds(lambda n=n: learner.update(n)), seconds(plain.run)) for n in range(1, ROUNDS + 1)]
+    return [[STEPS / median(pair[loop][clock] for pair in rounds) for loop in (0, 1)] for clock in (0, 1)]
+
+
+def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
+    if not find_spec("flax"):
+        yield Figure("sequence learners", "not measured: run `make install-jax`")
+        return
+    for name in ("dqn", "dar", "temporl", "gps"):
+        (fast, plain), (fast_cpu, plain_cpu) = in_child(compared, name)
+        value = (
+            f"{fast:,.0f} against {plain:,.0f}: {fast / plain:.1f} times "
+            f"(a CPU second: {fast_cpu:,.0f} against {plain_cpu:,.0f}: {fast_cpu / plain_cpu:.1f} times)"
+        )
+        yield Figure(f"{name}: steps a second, compiled and plain", value, "quicker than plain", fast > plain)
