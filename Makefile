@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP_INSTALL := umask 022 && $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 COMMA := ,
-CPU_EXTRAS := gymnasium jax minigrid ogbench
+CPU_EXTRAS := gymnasium jax minigrid ogbench torch
 
 # `make run agent=x controller.n_episodes=5`: each variable in lower case is a Hydra override.
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
@@ -13,14 +13,17 @@ LOWER_CASE := $(addsuffix %,a b c d e f g h i j k l m n o p q r s t u v w x y z 
 OVERRIDES := $(foreach name,$(sort $(filter $(LOWER_CASE),$(GIVEN))),'$(name)=$(subst ','\'',$(value $(name)))')
 
 # A run installs the extra that is named like its problem: `problem=arc_agi` brings `arc`.
-WORDS := $(subst ',,$(subst ",,$(value ARGS))) problem=$(problem) agent=$(agent) experiment=$(experiment)
+WORDS := $(subst ',,$(subst ",,$(value ARGS))) problem=$(problem) agent=$(agent) experiment=$(experiment) protocol=$(protocol)
 PROBLEM := $(patsubst problem=%,%,$(filter problem=%,$(WORDS)))
 RUN_EXTRAS := $(filter arc $(CPU_EXTRAS),$(subst _, ,$(PROBLEM)))
 # It installs an agent's program unless the user has it, and what a trainer or its preset needs.
-IS_CHOSEN = $(filter $(1),$(subst $(COMMA), agent=,$(filter agent=%,$(WORDS))) $(filter experiment=%,$(WORDS)))
+IS_CHOSEN = $(filter $(1),$(subst $(COMMA), agent=,$(filter agent=%,$(WORDS))) $(filter experiment=% protocol=%,$(WORDS)))
 PROGRAM = $(if $(call IS_CHOSEN,agent=$(1)),$(if $(shell command -v $(2))$(filter agent.program=%,$(WORDS)),,$(1)))
 RUN_EXTRAS += $(call PROGRAM,claude,claude) $(call PROGRAM,codex,codex) $(call PROGRAM,alan,alancode)
-RUN_EXTRAS += $(if $(call IS_CHOSEN,agent=looped_actor experiment=looped_actor%),jax)
+JAX_TRAINERS := looped_actor gps dqn dar temporl
+RUN_EXTRAS += $(if $(call IS_CHOSEN,$(foreach name,$(JAX_TRAINERS) mazes,agent=$(name) experiment=$(name)%)),jax)
+RUN_EXTRAS += $(if $(call IS_CHOSEN,experiment=llm_sokoban_qwen),vllm)
+RUN_EXTRAS += $(if $(call IS_CHOSEN,agent=sft agent=grpo protocol=recipe experiment=llm_sokoban% experiment=recipe%),torch)
 RUN_EXTRAS += $(if $(findstring ogbench,$(call IS_CHOSEN,experiment=%)),ogbench)
 
 # The ARC engine needs Python 3.12. Where .venv has 3.11, a second environment is made inside it.
@@ -67,7 +70,7 @@ viz: install
 
 install: $(VENV)/.installed bubblewrap
 
-install-all: install-dev install-agents install-wandb $(addprefix install-,$(CPU_EXTRAS))
+install-all: install-dev install-agents install-wandb install-ray install-slurm $(addprefix install-,$(CPU_EXTRAS))
 	@$(IS_TOO_OLD_FOR_ARC) || $(MAKE) --no-print-directory install-arc
 
 install-arc: $(VENV)/.installed
@@ -95,6 +98,12 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Playfield into $(VENV)" >&2
 	@$(PIP_INSTALL) -e . >&2
 	@touch $@
+
+# vLLM pins other versions of PyTorch, numba and FastAPI than the constraints do, and its pins stand.
+$(VENV)/.installed-vllm: $(VENV)/.installed
+	@echo "Installing the extra 'vllm'" >&2
+	@$(filter-out -c constraints.txt,$(PIP_INSTALL)) -e '.[vllm]' >&2
+	@touch $(VENV)/.installed-torch $@
 
 .PRECIOUS: $(VENV)/.installed-%
 $(VENV)/.installed-%: $(VENV)/.installed

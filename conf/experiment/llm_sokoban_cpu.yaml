@@ -10,7 +10,7 @@ agent:
   device: cpu
   micro_batch: 20
   validation_boards: 384
-  sft: {optimiser: muon, learning_rate: 0.003, decay: 0.8, weight_decay: 0.05, validations: 3}
+  sft: {optimiser: muon, learning_rate: 0.004, warmup: 10, decay: 0.9, weight_decay: 0.05, validations: 3}
   generation: {max_new_tokens: 64}
 limits:
   max_seconds_per_task: 780

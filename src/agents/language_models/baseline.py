@@ -28,7 +28,7 @@ class LanguageBaseline(Baseline):
     def __init__(self, settings: SftAgentSettings, seed: int) -> None:
         self._settings = settings
         values = settings.model_dump(mode="json", include={*CourseSettings.model_fields, "grpo"})
-        self._values = {"seed": seed, "grpo": None} | values
+        self._values: dict[str, Any] = {"seed": seed, "grpo": None} | values
 
     def files(self) -> Files:
         core = {f"trainer/{name}": text for name, text in python_files(_HERE / "core").items()}

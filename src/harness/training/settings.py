@@ -1,6 +1,6 @@
 """The settings that every trainer has."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -8,7 +8,13 @@ from harness.settings import PluginSettings, Seconds, Text
 
 
 class TrainerSettings(PluginSettings):
-    changeable_on_resume = ("device", "devices", "checkpoint_seconds", "wandb", "wandb_project")
+    changeable_on_resume: ClassVar[tuple[str, ...]] = (
+        "device",
+        "devices",
+        "checkpoint_seconds",
+        "wandb",
+        "wandb_project",
+    )
 
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """Where to train. `auto` takes a GPU if there is one; `gpu` stops if there is none."""

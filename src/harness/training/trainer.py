@@ -82,8 +82,8 @@ class Trainer(Agent[S]):
             return
         if not (found := _count_gpus(cls.gpu_counter)):
             raise InputError(
-                "these settings need a GPU, and none was found. Run `make install-cuda` on a machine that has one, "
-                "or set agent.device=cpu."
+                "these settings need a GPU, and none was found. On a machine that has one, install its library's GPU "
+                "build (for JAX, `make install-cuda`); or set agent.device=cpu."
             )
         if found < wanted:
             raise InputError(f"agent.devices={wanted}, and only {found} GPUs were found. Lower it, or set it to null.")

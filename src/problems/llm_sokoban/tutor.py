@@ -25,8 +25,10 @@ class SokobanTutor(Tutor):
         self._settings, self._side, self._max_moves = settings, side, max_moves
 
     def vocabulary(self) -> list[str]:
-        cells = [_named(cell) for cell in product(range(1, self._side - 1), repeat=2)]
-        moves = [form.format(name) for name in MOVE_NAMES for form in ("{}", f" {SEPARATOR} {{}}", " {} from", " {} to")]
+        cells = [_named((row, column)) for row, column in product(range(1, self._side - 1), repeat=2)]
+        moves = [
+            form.format(name) for name in MOVE_NAMES for form in ("{}", f" {SEPARATOR} {{}}", " {} from", " {} to")
+        ]
         walls = ["#" * self._side + "\n#", "#\n#"]  # Each inner cell keeps a token, and a place, of its own.
         words = ["Goal", ", box", ", player", ". Push", ". Go", "<think>", "</think><answer>", "<answer>", "</answer>"]
         return [*SYMBOLS, *walls, *cells, *moves, *words, *fixed_texts(self._settings, self._max_moves)]

@@ -31,7 +31,7 @@ def parse(content: bytes) -> dict[str, Any]:
 class Record:
     def __init__(self, folder: Path) -> None:
         self._path, self._lock = folder / FILE, threading.Lock()
-        empty = {"format": FORMAT, "model": None, "recipe": None, "replay": None, "checkpoints": []}
+        empty: dict[str, Any] = {"format": FORMAT, "model": None, "recipe": None, "replay": None, "checkpoints": []}
         self._values = parse(self._path.read_bytes()) if self._path.exists() else empty
 
     def __getitem__(self, name: str) -> Any:

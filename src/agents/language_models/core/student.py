@@ -4,7 +4,7 @@ import copy
 import inspect
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,13 @@ from .sampling import TransformersSampler
 from .settings import CourseSettings, GrpoSettings, Origin
 
 _WEIGHTS, _OPTIMISER, _REFERENCE = "weights.safetensors", "optimiser.safetensors", "reference.safetensors"
+
+
+def _tensors(path: Path) -> Iterator[tuple[str, torch.Tensor]]:
+    """One at a time, so that restoring needs no second copy in memory."""
+    with safe_open(path, "pt") as file:
+        names = file.keys()
+        yield from ((name, file.get_tensor(name)) for name in names)
 
 
 class Student:
@@ -160,16 +167,14 @@ class Student:
 
     def restore(self, folder: str) -> None:
         """After `begin`, with the stage that was saved."""
-        takers = {
-            _WEIGHTS: lambda name, tensor: self._trained[name].data.copy_(tensor),
-            _OPTIMISER: self._optimisers and self._optimisers.restore,
-            _REFERENCE: self._reference and (lambda name, tensor: self._reference.get_parameter(name).copy_(tensor)),
-        }
-        for name, take in takers.items():
-            if take:
-                with safe_open(Path(folder, name), "pt") as file:
-                    for label in file.keys():  # noqa: SIM118  # It is no mapping.
-                        take(label, file.get_tensor(label))
+        for name, tensor in _tensors(Path(folder, _WEIGHTS)):
+            self._trained[name].data.copy_(tensor)
+        if self._optimisers:
+            for label, tensor in _tensors(Path(folder, _OPTIMISER)):
+                self._optimisers.restore(label, tensor)
+        if self._reference:
+            for name, tensor in _tensors(Path(folder, _REFERENCE)):
+                self._reference.get_parameter(name).copy_(tensor)
 
     def facts(self) -> dict[str, Any]:
         return {
