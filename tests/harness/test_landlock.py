@@ -260,6 +260,14 @@ def test_caps_are_named_and_episodes_are_those_of_bubblewrap(lab):
     assert [ours[0], *ours[3:]] == [theirs[0], *theirs[3:]]
 
 
+def test_a_run_that_went_on_under_another_back_end_verifies_if_it_says_so(lab):
+    run = lab.score(EXAMPLE, "sandbox=landlock")
+    elsewhere = run.record | {"sandbox": "landlock-abi1"}
+    for resumed, is_verified in (([], False), ([{"sandbox": f"landlock-abi{ABI}"}], True)):
+        (run.path / "run.json").write_text(json.dumps(elsewhere | {"resumed": resumed}))
+        assert (not verify(run.path).failures) == is_verified
+
+
 @pytest.mark.parametrize("wanted", ["bubblewrap", "landlock"])
 def test_a_readable_folder_shows_inside_a_hidden_one(lab, policy, wanted):
     model, record = lab.write("runs/model/weights", "weights"), lab.write("runs/record", "record")

@@ -134,8 +134,9 @@ class Claude(ProgramAgent[ClaudeSettings]):
 
     def _rate_limit(self, limit: dict[str, Any]) -> None:
         if limit["status"] == "rejected" and not limit.get("isUsingOverage"):
-            reset = limit.get("resetsAt")
-            when = f"after {datetime.fromtimestamp(reset, UTC):%Y-%m-%d %H:%M} UTC" if reset else "when it is lifted"
+            reset, when = limit.get("resetsAt"), "when it is lifted"
+            if isinstance(reset, int | float) and 0 < reset < 1 << 33:
+                when = f"after {datetime.fromtimestamp(reset, UTC):%Y-%m-%d %H:%M} UTC"
             self.transcript.give_up("usage_limit", f"the subscription's limit is reached. Resume {when}.")
 
     def _result(self, event: dict[str, Any]) -> None:

@@ -26,6 +26,8 @@ S = TypeVar("S", bound=ProgramSettings)
 _FORMAT = 1
 _SECONDS_TO_START = 600
 _LONGEST_LINE = 32 << 20
+# What reading an event of a known type raises when its fields have changed.
+_IN_A_NEW_SHAPE = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, RecursionError)
 _CAVEAT = (
     "It held a subscription's login and could reach the vendor's hosts: its requests were not screened for "
     "web search, and its token counts are its own and may be too low."
@@ -175,7 +177,7 @@ class ProgramAgent(ModelAgent[S], ABC):
             if not isinstance(event, dict):
                 self.transcript.notice(line.decode(errors="replace"))
                 continue
-            with suppress(LookupError, TypeError, AttributeError, ValueError):  # A known type in a new shape.
+            with suppress(*_IN_A_NEW_SHAPE):
                 if self.read(event):
                     continue
             self.transcript.keep(event)

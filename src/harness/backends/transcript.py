@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from harness.gateway.provider import Usage
+from harness.gateway.provider import Usage, token_count
+from harness.nesting import is_too_deep
 from harness.problem import Json
 from harness.running.session import Session
 
@@ -41,11 +42,13 @@ class Transcript:
         """`call` is the program's id for it. Past a limit, the turn ends here instead."""
         self._has_worked()
         if call not in self._numbers:
+            if is_too_deep(arguments):
+                arguments = self._shortened(json.dumps(arguments), _LONGEST_OUTPUT)
             self._numbers[call] = self._session.count_tool_call(str(name), arguments, is_made=True)
 
     def tool_result(self, call: str, output: str, status: int | None) -> None:
         self._has_worked()
-        output = self._shortened(output, _LONGEST_OUTPUT)
+        output, status = self._shortened(output, _LONGEST_OUTPUT), _whole_number(status)
         self._session.record("tool_result", id=self._numbers.pop(call), status=status, output=output, ended_by=None)
 
     def blocks(self, content: Any, role: str) -> None:
@@ -71,14 +74,16 @@ class Transcript:
 
     def keep(self, event: dict[str, Any]) -> None:
         text = json.dumps(event)
-        data = event if len(text) <= _LONGEST_OUTPUT else self._shortened(text, _LONGEST_OUTPUT)
+        data = (
+            event if len(text) <= _LONGEST_OUTPUT and not is_too_deep(event) else self._shortened(text, _LONGEST_OUTPUT)
+        )
         self._session.record("agent_event", data=data)
 
     def own_usage(self, model: str, **counts: int) -> None:
         """For a subscription, which no gateway meters: the program's own count, by the names of `Usage`."""
         from harness.gateway.forwarding import record_usage
 
-        if (usage := Usage(**{name: max(0, int(count)) for name, count in counts.items()})).tokens:
+        if (usage := Usage(**{name: token_count(count) for name, count in counts.items()})).tokens:
             fields = {"model": model, "estimated": False, "seconds": None}
             record_usage(self._task.budget, self._task.record, usage, None, **fields)
 
@@ -87,7 +92,7 @@ class Transcript:
         clock, wait_seconds = self._task.budget.clock, min(600.0, max(0.0, float(wait_seconds)))
         clock.refund(max(0.0, clock.seconds - max(0.0, self._worked_until - wait_seconds)))
         reason = self._shortened(reason, _LONGEST_NOTICE)
-        self._session.record("retry", status=status, reason=reason, wait_seconds=wait_seconds)
+        self._session.record("retry", status=_whole_number(status), reason=reason, wait_seconds=wait_seconds)
 
     def end_turn(self, error: str | None = None) -> None:
         """The turn is over. With an error, it is taken again."""
@@ -98,7 +103,13 @@ class Transcript:
         self._task.budget.fail(stop_reason, self._shortened(" ".join(message.split()), 800))
 
     def _shortened(self, text: str, most: int) -> str:
+        if not isinstance(text, str):
+            raise TypeError  # The event is then kept as it came.
         text = self._task.concealer.in_text(text)  # First, as a cut could go through a secret.
         if len(text) <= most:
             return text
         return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-most // 2 :]}"
+
+
+def _whole_number(status: Any) -> int | None:
+    return status if type(status) is int and abs(status) < 1 << 32 else None

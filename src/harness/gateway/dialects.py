@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from harness.gateway.provider import ApiName, Usage
+from harness.gateway.provider import ApiName, Usage, token_count
 
 Document = dict[str, Any]
 
@@ -15,7 +15,7 @@ _BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource"
 def _count(document: Any, *path: str) -> int:
     for name in path:
         document = document.get(name) if isinstance(document, dict) else None
-    return max(0, document) if type(document) is int else 0
+    return token_count(document)
 
 
 class Dialect(ABC):

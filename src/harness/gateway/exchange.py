@@ -140,9 +140,14 @@ def _parsed(text: str | bytes) -> dict[str, Any] | None:
     return None
 
 
-def _length_of_text(value: Any, name: str = "") -> int:
-    if isinstance(value, dict):
-        return sum(_length_of_text(part, key) for key, part in value.items())
-    if isinstance(value, list):
-        return sum(_length_of_text(part, name) for part in value)
-    return len(value) if isinstance(value, str) and name in _TEXT_FIELDS else 0
+def _length_of_text(document: dict[str, Any]) -> int:
+    length, pending = 0, list(document.items())
+    while pending:
+        name, value = pending.pop()
+        if isinstance(value, dict):
+            pending += value.items()
+        elif isinstance(value, list):
+            pending += ((name, part) for part in value)
+        elif isinstance(value, str) and name in _TEXT_FIELDS:
+            length += len(value)
+    return length

@@ -10,6 +10,13 @@ from harness.settings import Settings
 
 ApiName = Literal["messages", "responses", "chat"]
 _Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_MOST_TOKENS = 10**12
+
+
+def token_count(told: Any) -> int:
+    """A count that a server or a program gave, or 0 if it can't be one."""
+    is_count = type(told) in (int, float) and 0 <= told <= _MOST_TOKENS
+    return int(told) if is_count else 0
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def backend_for(settings: RunSettings, programs: Collection[Path] = ()) -> Backe
             folder.mkdir(parents=True, exist_ok=True)
     try:
         packages = plugins.load("problem", settings.problem.name).packages_to_hide(settings.problem)
-        wanted = settings.sandbox if isinstance(settings.sandbox, str) else ""
+        wanted: str = settings.sandbox if isinstance(settings.sandbox, str) else ""
         if programs and not wanted:  # What keeps a program from one back end must not get it a weaker one.
             wanted = str(confining_backend().name).partition("-")[0]
         backend = confining_backend(read_only, secrets, packages, wanted)

@@ -18,7 +18,7 @@ from .proxy import Proxy
 
 _SIZE, _FRESH_SIZE, _EMPTY, _LISTENER = b"s", b"f", b"e", b"l"
 _BYTES_PER_ENTRY = 1024
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
 
 
 class Ward:
@@ -29,6 +29,8 @@ class Ward:
         self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._pinned: int | None = None
         warden = os.getpid()
+        # Landlock keeps jobs out of both. Under hidepid, the warden would not see a keeper that is not dumpable.
+        kernel.libc().prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
         if keeper := os.fork():
             self._channel.close()
             _Warden(ward, keeper, temporary).serve(theirs, control)
