@@ -13,9 +13,14 @@ from typing import Any
 from benchmarks.common import Figure, in_child
 
 TASK, STEPS, ROUNDS = "16x16_rooms_v1", 4000, 3
+VARIANTS = {
+    "with a dense layer on all planes": (False, {}),
+    "with one game": (True, {"envs": 1}),
+    "without updates": (True, {"learning_starts": 10**9}),
+}
 
 
-def new_learner(name: str) -> Any:
+def new_learner(name: str, **changes: Any) -> Any:
     from agents.sequence_learners import Dar, Dqn, Gps, TempoRl
     from problems.maze import Maze
     from problems.maze.settings import MazeSettings
@@ -25,7 +30,7 @@ def new_learner(name: str) -> Any:
     source: Any = maze.source()
     rng = Random(0)
     starts = [source.draw(rng, lambda _: True) for _ in range(1000)]
-    settings = agent.settings_class(name=name, steps_per_call=STEPS, train_starts=500, valid_starts=0)
+    settings = agent.settings_class(name=name, steps_per_call=STEPS, train_starts=500, valid_starts=0, **changes)
     job = SimpleNamespace(settings=settings, seed=0, problem=maze, step_limit=maze.max_steps, note=lambda _: None)
     job.training_starts = lambda count, draw: starts[:count]
     return agent.learner(job)
@@ -124,6 +129,16 @@ def compared(name: str) -> list[list[float]]:
     return [[STEPS / median(pair[loop][clock] for pair in rounds) for loop in (0, 1)] for clock in (0, 1)]
 
 
+def of_a_variant(looks_cells_up: bool, changes: dict[str, Any]) -> float:
+    """DQN's steps in a CPU second. It runs in a process of its own, so the class may be changed."""
+    from agents.sequence_learners.model.networks import Shape
+
+    Shape.looks_cells_up = looks_cells_up
+    learner = new_learner("dqn", **changes)
+    learner.update(0)
+    return STEPS / median(seconds(lambda n=n: learner.update(n))[1] for n in range(1, ROUNDS + 1))
+
+
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
     if not find_spec("flax"):
         yield Figure("sequence learners", "not measured: run `make install-jax`")
@@ -135,3 +150,5 @@ def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
             f"(a CPU second: {fast_cpu:,.0f} against {plain_cpu:,.0f}: {fast_cpu / plain_cpu:.1f} times)"
         )
         yield Figure(f"{name}: steps a second, compiled and plain", value, "quicker than plain", fast > plain)
+    for what, variant in VARIANTS.items():
+        yield Figure(f"dqn, compiled, {what}", f"{in_child(of_a_variant, *variant):,.0f} steps in a CPU second")

@@ -182,9 +182,8 @@ def test_the_length_penalty_has_a_gradient_that_lengthens_a_short_plan(yard):
     assert gradient[0, 0, 1, END] > 0
 
 
-@pytest.mark.parametrize(
-    "trains", [pytest.param(False, marks=pytest.mark.slow), pytest.param(True, marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("trains", [False, True])
 def test_only_gps_e2e_changes_the_decoder_and_the_actor_keeps_its_own_pace(yard, trains):
     method = yard.loop("gps", slots=2, vae={"hidden": [4]}, decoder={"train": trains}, actor={"every": 32}).method
     model = yard.zeros(method.new_model, KEY, yard.seen(2))

@@ -1,7 +1,8 @@
 """Many games that each follow a plan. All take one move at a time, so a step costs the same whatever the plans."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -42,7 +43,7 @@ def where(mask: Any, chosen: T, other: T) -> T:
 class Games:
     rules: BatchedRules
     shape: Shape
-    planes: Callable[[Any], Any]
+    planes: ModuleType
 
     def begin(self, starts: Sequence[Any], limits: Sequence[int]) -> Game:
         states = self.rules.stack(starts)
@@ -50,7 +51,7 @@ class Games:
         return Game(states, jax.jit(self.see)(states), limits, rewards)
 
     def see(self, states: Any) -> Seen:
-        seen: Seen = jax.vmap(lambda frame: self.shape.see(frame, self.planes(frame)))(
+        seen: Seen = jax.vmap(lambda frame: self.shape.see(frame, self.planes.planes(frame)))(
             jax.vmap(self.rules.frame)(states)
         )
         return seen

@@ -46,7 +46,7 @@ def games_of(job: TrainingJob[Any], start: Json) -> Games:
         raise InputError(f"a frame of {rows} by {columns} cells is too small for agent.network.channels. Give fewer.")
     marks = rules.agent_plane, rules.goal_plane, rules.wall_plane, rules.has_fixed_walls
     layers = network.model_dump() | {"channels": tuple(network.channels), "dense": tuple(network.dense)}
-    return Games(rules, Shape(rows, columns, *marks, **layers), planes)
+    return Games(rules, Shape(rows, columns, *marks, **layers), rules.planes)
 
 
 class SequenceLearner(JaxLearner):
@@ -106,7 +106,7 @@ class SequenceLearner(JaxLearner):
         for source in files("agents.sequence_learners.model").iterdir():
             if source.name.endswith(".py"):
                 (folder / "model" / source.name).write_text(source.read_text())
-        (folder / "planes.py").write_text(inspect.getsource(inspect.getmodule(self.loop.games.planes)))
+        (folder / "planes.py").write_text(inspect.getsource(self.loop.games.planes))
         (folder / "solution.py").write_text(_SOLUTION)
         (folder / "settings.json").write_text(json.dumps(saved, indent=2) + "\n")
         weights = best["params"] if is_best else self.loop.method.evaluated(self.state["model"])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import cycle, islice, pairwise
+from itertools import cycle, groupby, islice
 from typing import Any, NamedTuple
 
 from PIL import Image, ImageDraw
@@ -78,21 +78,28 @@ class Drawing:
     def plan(self, decision: Decision, colour: str) -> None:
         """A dot where it was made, an arrow along what was played, and dots along the rest."""
         for cell in _walked(self._start, decision.path[-1], decision.moves[decision.played :])[1:]:
-            self._pen.circle(self._centre(cell), 0.1 * self._tile, _UNPLAYED)
-        moves = [(self._centre(here), self._centre(there)) for here, there in pairwise(decision.path) if here != there]
-        for ends in moves:
-            self._pen.line(ends, colour, max(1, round(0.12 * self._tile)))
-        if moves:
-            before, tip = (complex(*point) for point in moves[-1])
-            corners = [tip + (tip - before) * offset for offset in (-0.12, -0.52 + 0.22j, -0.52 - 0.22j)]
-            self._pen.polygon([(corner.real, corner.imag) for corner in corners], colour)
-        self._pen.circle(self._centre(decision.path[0]), 0.17 * self._tile, colour, "white", _OVERSAMPLING)
+            self._dot(cell, 0.1, _UNPLAYED)
+        points = [self._centre(cell) for cell, _ in groupby(decision.path)]
+        if len(points) > 1:
+            end, last_move = points[-1], points[-1] - points[-2]
+            shaft = [*points[:-1], end - 0.5 * last_move]
+            self._pen.line(_pairs(shaft), colour, max(1, round(0.12 * self._tile)), joint="curve")
+            self._pen.polygon(_pairs([end - last_move * back for back in (0.12, 0.52 + 0.22j, 0.52 - 0.22j)]), colour)
+        self._dot(decision.path[0], 0.17, colour)
 
     def image(self) -> Image.Image:
         return self._image.reduce(_OVERSAMPLING)
 
-    def _centre(self, cell: Cell) -> tuple[float, float]:
-        return (cell[1] + 0.5) * self._tile, (cell[0] + 0.5) * self._tile
+    def _dot(self, cell: Cell, radius: float, colour: str) -> None:
+        centre, corner = self._centre(cell), (1 + 1j) * radius * self._tile
+        self._pen.ellipse(_pairs([centre - corner, centre + corner]), colour, "white", _OVERSAMPLING)
+
+    def _centre(self, cell: Cell) -> complex:
+        return complex(cell[1] + 0.5, cell[0] + 0.5) * self._tile
+
+
+def _pairs(points: Sequence[complex]) -> list[tuple[float, float]]:
+    return [(point.real, point.imag) for point in points]
 
 
 def _whole(problem: Any, row: dict[str, Any]) -> tuple[str, Image.Image]:
@@ -116,7 +123,7 @@ def _page(data: PanelData) -> Iterator[Block]:
     yield Facts(f"Plans in {score}", {"Episodes": len(rows)} | {name: round(x, 2) for name, x in figures.items()})
     shown, problem = rows[:_MOST_DRAWN], data.problem()
     yield Pictures("The first episodes: each plan runs from a dot to an arrow", [_whole(problem, row) for row in shown])
-    seen = sorted(lengths)
+    seen = range(1, max(lengths) + 1)
     shares = Series("decisions", [str(n) for n in seen], [lengths[n] / count for n in seen], style="bars")
     yield Plot("Decisions by length", [shares], x_label="moves played", y_label="share of decisions", percent=True)
     links = [Link(str(row["index"]), score=score, episode=row["index"]) for row in shown]
