@@ -55,18 +55,37 @@ def episodes(result):
 @pytest.fixture(scope="module")
 def serial(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("serial"))
-    played = episodes(lab.json(*sweep(lab)))
-    assert len({json.dumps(rows) for rows in played}) == JOBS, "a job that took another's place would go unnoticed"
-    return played
+    found = episodes(lab.json(*sweep(lab)))
+    assert len({json.dumps(rows) for rows in found}) == JOBS, "a job that took another's place would go unnoticed"
+    return found
+
+
+def in_its_own_network():
+    prefix = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+    if not shutil.which("ip") or subprocess.call([*prefix, "true"]):
+        pytest.skip("needs ip and a network namespace")
+    return [*prefix, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+def processes_in(network):
+    found = []
+    for link in Path("/proc").glob("[0-9]*/ns/net"):
+        with suppress(OSError):
+            found += [link] * (os.readlink(link) == network)
+    return found
+
+
+def played(lab):
+    return list(lab.folder.glob("experiments/dev/2*/*/final/episodes.jsonl"))
 
 
 def signal_a_worker(lab, number, but=None):
     """One that holds a run of this test's, and is in the middle of its final. Return that run."""
 
     def find():
-        for played in lab.folder.glob("experiments/dev/2*/*/final/episodes.jsonl"):
-            run = played.parents[2]
-            if run != but and 1 <= played.read_text().count("\n") <= 3:
+        for rows in played(lab):
+            run = rows.parents[2]
+            if run != but and 1 <= rows.read_text().count("\n") <= 3:
                 for descriptor in Path("/proc").glob("[0-9]*/fd/*"):
                     with suppress(OSError):
                         is_lock = descriptor.readlink() == run / ".lock"
@@ -105,13 +124,12 @@ def test_submitit_gives_the_serial_episodes_though_one_worker_is_killed_and_one_
 @pytest.mark.exhaustive
 def test_ray_gives_the_serial_episodes_though_one_worker_is_killed(lab, serial):
     pytest.importorskip("hydra_plugins.hydra_ray_launcher")
-    own_network = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
-    if not (shutil.which("strace") and shutil.which("ip")) or subprocess.call([*own_network, "true"]):
-        pytest.skip("needs strace, ip and a network namespace")
+    if not shutil.which("strace"):
+        pytest.skip("needs strace")
     trace, home = lab.folder / "trace", lab.folder / "home"
     home.mkdir()
     tracing = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind", "-e", "signal=none", "-o", trace]
-    wrapper = [*own_network, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *tracing]
+    wrapper = [*in_its_own_network(), *tracing]
     launcher = ["hydra/launcher=ray_local", "hydra.launcher.ray.init.num_cpus=2", "--json"]
     with lab.start(*sweep(lab), *launcher, wrapper=wrapper, HOME=str(home)) as process:
         killed = signal_a_worker(lab, signal.SIGKILL)
@@ -150,3 +168,22 @@ def test_the_slurm_preset_submits_one_array_and_a_node_with_another_key_plays_no
     assert files_holding(lab.folder, KEY) == []
 
     assert episodes(lab.json("resume", result["sweep"], "hydra/launcher=basic")) == serial[:2]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("launcher", ["submitit_local", "ray_local"])
+def test_an_interrupt_ends_this_machines_jobs_and_the_sweep_resumes(lab, serial, launcher):
+    pytest.importorskip(f"hydra_plugins.hydra_{launcher.partition('_')[0]}_launcher")
+    wrapper, home = [*in_its_own_network(), "env", "--default-signal"], lab.folder / "home"
+    home.mkdir()
+    cores = ["hydra.launcher.ray.init.num_cpus=2"] * (launcher == "ray_local")
+    with lab.start(*sweep(lab, 2), f"hydra/launcher={launcher}", *cores, wrapper=wrapper, HOME=str(home)) as process:
+        network = wait_until(lambda: played(lab) and os.readlink(f"/proc/{process.pid}/ns/net"), 400)
+        process.send_signal(signal.SIGINT)
+        stdout, stderr = process.communicate(timeout=120)
+    # Submitit's own processes print a traceback when they are interrupted.
+    assert (process.returncode, "harness/" in stderr) == (1, False), stderr
+    assert "To go on with it: playfield resume" in stdout
+    wait_until(lambda: not processes_in(network))
+
+    assert episodes(lab.json("resume", "experiments/.sweeps/latest", "hydra/launcher=basic")) == serial[:2]

@@ -1,16 +1,27 @@
 """`playfield resume`."""
 
 import json
+import os
 import shutil
 import signal
+import subprocess
+import sys
+from contextlib import closing
+from itertools import count
 
 import pytest
 
 from harness.errors import InputError
+from harness.paths import scratch_folder
 from harness.running.resuming import resume
+from harness.running.submissions import Submissions
+from harness.running.task import Task
+from harness.store.events import read_events
 from harness.store.liveness import is_held
 from harness.store.verify import verify
-from support import EXIT, SUBMIT, Outcome, controller, generated_levels, level_text, wait_until, writes
+from protocols.vanilla import live
+from protocols.vanilla.experience import FILE, Experience
+from support import EXAMPLE, EXIT, SUBMIT, Outcome, controller, generated_levels, level_text, wait_until, writes
 
 pytestmark = pytest.mark.slow
 RANDOM = controller("time.sleep(0.004); return random.randrange(4)")
@@ -145,3 +156,77 @@ def test_two_processes_cannot_hold_one_run_and_a_finished_one_is_left_alone(lab)
     assert "Solved" in lab.cli("resume", "experiments/dev/latest").stdout
     assert (begun.parents[2] / "run.json").read_text() == record
     assert json.loads(record)["state"] == "finished"
+
+
+def fail_once(monkeypatch, owner, name, at=1):
+    """The method breaks down just after it has done its work."""
+    original, calls = getattr(owner, name), count(1)
+
+    def failing(*arguments, **options):
+        result = original(*arguments, **options)
+        if next(calls) == at:
+            raise OSError("a fault of the test's")
+        return result
+
+    monkeypatch.setattr(owner, name, failing)
+
+
+def test_an_initial_collection_goes_on_with_the_choices_that_it_would_have_made(lab, monkeypatch):
+    overrides = [
+        "protocol=vanilla",
+        "protocol.n_unique_observations_in_initial_collection=15",
+        "controller.n_episodes=1",
+    ]
+    undisturbed = lab.run("true", *overrides)
+    monkeypatch.setattr(live, "_SECONDS_BETWEEN_COMMITS", 0)
+    fail_once(monkeypatch, live.Live, "record_step", at=5)
+    outcome = lab.run("true", *overrides, state="incomplete")
+
+    def collected(run):
+        with closing(Experience.open(run.task / "protocol" / FILE)) as experience:
+            return experience.actions(1)
+
+    assert len(collected(outcome)) == 5 < len(collected(undisturbed))
+    assert resume(outcome.path)["state"] == "finished"
+    assert collected(outcome) == collected(undisturbed)
+    assert outcome.task_record["metrics"] == undisturbed.task_record["metrics"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "command", "reason"),
+    [(Submissions, "_freeze", SUBMIT, "solved"), (Task, "stop", EXIT, "agent_exit")],
+    ids=["solved", "exit"],
+)
+def test_an_agent_whose_task_had_ended_gets_no_more_turns(lab, monkeypatch, owner, name, command, reason):
+    script = f"{writes('solution.py', EXAMPLE.read_text())}{command}\n# %%\ntouch more"
+    fail_once(monkeypatch, owner, name)
+    outcome = lab.run(script, "protocol.stop_when_solved=true", state="incomplete")
+    log = outcome.task / "events.jsonl"  # As after a kill, it does not say that the agent stopped.
+    log.write_text("".join(line for line in log.read_text().splitlines(True) if '"type": "stop"' not in line))
+
+    assert resume(outcome.path)["tasks"][outcome.name]["stop_reason"] == reason
+    assert not (outcome.workspace / "more").exists()
+
+
+def test_half_a_line_that_a_full_disk_took_does_not_spoil_the_log(tmp_path):
+    code = f"""
+import contextlib, pathlib, resource
+from harness.store.events import EventLog
+log = EventLog(pathlib.Path({str(tmp_path / "log")!r}))
+log.record("first")
+resource.setrlimit(resource.RLIMIT_FSIZE, (200, -1))
+with contextlib.suppress(OSError):
+    log.record("long", text="x" * 500)
+resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+log.record("last")
+"""
+    subprocess.run([sys.executable, "-B", "-c", code], check=True)
+    assert [event["type"] for event in read_events(tmp_path / "log")] == ["first", "last"]
+
+
+def test_an_abandoned_temporary_folder_is_removed_and_one_in_use_is_not(tmp_path):
+    with scratch_folder(tmp_path) as in_use:
+        abandoned = shutil.copytree(in_use, f"{in_use}x")
+        with scratch_folder(tmp_path):
+            assert (in_use.exists(), os.path.exists(abandoned)) == (True, False)
+    assert os.listdir(tmp_path) == []

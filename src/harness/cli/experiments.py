@@ -146,7 +146,7 @@ def _score_rows(summary: dict[str, Any], record: dict[str, Any]) -> Iterator[tup
         shown = ", ".join(f"{name} {value:.4g}" for name, value in metrics[:_MOST_METRICS_SHOWN])
         yield "Metrics", shown + ", ..." * (len(metrics) > _MOST_METRICS_SHOWN)
     if added := {name: value for name, value in summary.get("protocol", {}).items() if value is not None}:
-        yield "Protocol", ", ".join(f"{name} {round(value, 4):,}" for name, value in added.items())
+        yield "Protocol", ", ".join(f"{name} {_brief(value)}" for name, value in added.items())
     if failures := [f"{n:,} {name}" for name, n in summary["outcomes"].items() if n and name != "solved"]:
         yield "Not solved", ", ".join(failures)
     yield "Sandbox", summary["sandbox"] or "NONE (sandbox=false): nothing kept the controller from cheating"
@@ -159,6 +159,11 @@ def _score_rows(summary: dict[str, Any], record: dict[str, Any]) -> Iterator[tup
         yield "Model", f"{tokens:,} tokens{estimated}, {cost}"
     if caveat := record.get("agent", {}).get("caveat"):
         yield "Caveat", caveat
+
+
+def _brief(value: Any) -> str:
+    """Sixteen characters tell hashes apart."""
+    return f"{round(value, 4):,}" if type(value) in (int, float) else " ".join(str(value).split())[:16]
 
 
 def _percent(rate: float) -> str:
