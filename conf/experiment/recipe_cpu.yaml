@@ -10,7 +10,7 @@ protocol:
   replay_seconds: 180.0
   trainer:
     micro_batch: 20
-    sft: {optimiser: adamw, learning_rate: 0.002, validations: 3}
+    sft: {optimiser: adamw, learning_rate: 0.002, warmup: 10, validations: 3}
     generation: {max_new_tokens: 64}
 limits:
   max_seconds_per_task: 600

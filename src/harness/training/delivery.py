@@ -22,6 +22,9 @@ class Delivery:
             self._state = read_json(self._path, FORMAT)
         except Damaged:
             self._state = {"format": FORMAT, "exported": None, "submitted": None, "submissions": 0}
+        # A kill between a submission and its reply must not make it twice.
+        if (sent := self._state.get("sent")) and len(session._task.submissions) > sent["number"]:
+            self._remember(submitted=sent["export"], submissions=sent["due"], sent=None)
 
     @property
     def exported(self) -> dict[str, int] | None:
@@ -60,13 +63,14 @@ class Delivery:
         """The protocol's feedback; or None if this export was submitted before, or the task has ended."""
         feedback = None
         if self.submitted != self.exported:
+            self._remember(sent={"number": len(self._session._task.submissions), "export": self.exported, "due": due})
             reply = self._request("POST", f"/v1/commands/{_COMMAND}")
             if reply.status_code != 200:
                 if self._session.stop_reason():
                     return None
                 raise PlayfieldError(f"the trained controller was refused: {reply.json()['error']}")
             feedback = reply.json()
-        self._remember(submitted=self.exported, submissions=due)
+        self._remember(submitted=self.exported, submissions=due, sent=None)
         return feedback
 
     def _remember(self, **changes: Any) -> None:
