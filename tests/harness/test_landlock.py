@@ -69,6 +69,8 @@ def test_files_outside_keep_their_contents_modes_and_times(lab, policy, abi):
         "os.chmod('d/a', 0o4751); assert os.stat('d/a').st_mode & 0o7777 == 0o751",
         "os.fchmod(os.open('d/a', 0), 0o600); os.chmod('a', 0o640, dir_fd=os.open('d', 0), follow_symlinks=False)",
         "os.utime('d/a', (5, 7)); assert os.stat('d/a').st_mtime == 7; os.utime('link', follow_symlinks=False)",
+        "import ssl; found = ssl.get_default_verify_paths().cafile; found and open(found).read()",
+        "import mimetypes; mimetypes.init()",
         "import shutil; shutil.copytree('d', os.environ['TMPDIR'] + '/d')",
     ]
     denied = [
@@ -287,7 +289,7 @@ def test_an_ordinary_user_without_namespaces_runs_and_verifies(lab):
     assert not verify(run.path).failures
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_probe_passes_for_an_ordinary_user_without_namespaces_and_lists_what_is_weaker(lab):
     found = lab.json("probe", wrapper=[*lab.as_ordinary_user(), *denying("namespaces")])
     assert (found["ok"], found["sandbox"], found["weaker"]) == (True, f"landlock-abi{ABI}", [*WEAKER])

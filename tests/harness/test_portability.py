@@ -58,7 +58,7 @@ def test_a_run_is_verified_reported_and_audited_without_those_modules(lab):
     run = lab.score(EXAMPLE).path
     assert json.loads(on("Windows", "verify", run, "--json").stdout)["episodes"] == 6
     assert len(json.loads(on("Windows", "report", run, "--json").stdout)["entries"]) == 1
-    assert json.loads(on("Windows", "audit", run, "--json").stdout)
+    assert json.loads(on("Windows", "audit", run, "--json", status=1).stdout)["undermined"]  # It played every level.
 
 
 @pytest.mark.parametrize(("system", "advice"), [("Darwin", "macOS has no sandbox yet"), ("Windows", "Use WSL 2")])

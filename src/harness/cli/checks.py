@@ -40,7 +40,7 @@ def probe(arguments: Namespace) -> int:
     from harness.checks.probe import run_probes
 
     choices = {"sandbox=true": "", **{f"sandbox={name}": name for name in BACKENDS}}
-    *earlier, chosen = vars(arguments).get("overrides") or ["sandbox=true"]
+    *earlier, chosen = arguments.overrides or ["sandbox=true"]
     if earlier or chosen not in choices:
         raise InputError(f"probe takes one of {', '.join(choices)}, or nothing.")
     backend, results = run_probes(choices[chosen])
