@@ -39,7 +39,7 @@ def clone(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.exhaustive)])
 def test_an_installed_playfield_runs_outside_the_checkout_and_hides_itself(clone, tmp_path, route):
     target = f"git+file://{clone}"
     if route == "wheel":
