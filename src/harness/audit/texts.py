@@ -9,7 +9,7 @@ from harness.problem import Finder, Json
 _OVERLAP = 1 << 17  # More than the longest board, written out as indented JSON.
 _OPEN_ESCAPE = re.compile(r"(?:\\{1,16}r)?(?:\\{1,16}(?:[ux][0-9a-fA-F]{0,3})?|\r)?\Z")
 _CODE_POINT = re.compile(r"\\u([0-9a-fA-F]{4})")
-_BYTE_ESCAPES = re.compile(r"(?:\\x[89a-f][0-9a-f]){2,4}")
+_BYTE_ESCAPES = re.compile(r"\\x[c-f][0-9a-f](?:\\x[89ab][0-9a-f]){1,3}")
 _ESCAPES = (("\\r\\n", "\r"), ("\\n", "\r"), ("\\r", "\r"), ("\\t", "\t"), ('\\"', '"'), ("\\'", "'"))
 
 

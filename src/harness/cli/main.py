@@ -65,7 +65,9 @@ def _parser() -> argparse.ArgumentParser:
     add_viz(add(commands, "viz", "viz:viz", "show a folder of runs in the browser"))
     add(commands, "list", "listing:list_plugins", "show the plugins and every setting")
     add(commands, "doctor", "checks:doctor", "check that this machine is ready")
-    add(commands, "probe", "checks:probe", "prove that the sandbox confines, by trying")
+    probe = add(commands, "probe", "checks:probe", "prove that the sandbox confines, by trying")
+    probe.epilog = "sandbox=bubblewrap or sandbox=landlock tries that back end, and not the one that a run would take."
+    probe.set_defaults(overrides=[])
 
     agentcheck = add(commands, "agentcheck", "checks:agentcheck", "launch each agent program against a scripted model")
     agentcheck.add_argument("--live", action="store_true", help="also make one small call to the real provider")
@@ -103,7 +105,7 @@ def _dispatch(argv: Sequence[str]) -> int:
 
 
 def main() -> int:
-    for ending in (signal.SIGTERM, signal.SIGHUP):
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) != signal.SIG_IGN:  # Leave nohup's choice alone.
             signal.signal(ending, signal.default_int_handler)
     try:

@@ -18,8 +18,8 @@ _SPACING = rf"[{_BETWEEN_CELLS}]{{1,40}}+"
 # Digits between rows of symbols are line numbers, and "# " begins a comment.
 _SYMBOLS_GAP = rf"[{_BETWEEN_ROWS}\d]{{0,120}}+(?:# {{1,40}}+)??"
 _CODES_GAP = rf"(?:\.0?)?[{_BETWEEN_ROWS}]{{1,120}}+"
-_RAGGED_ROW = rf" {{0,{LONGEST_SIDE}}}+#[#@+$*. ]{{0,{LONGEST_SIDE}}}+"
-_RAGGED = re.compile(rf"(?<![ #]){_RAGGED_ROW}(?:[\r\n]{_RAGGED_ROW}){{2,{LONGEST_SIDE}}}")
+_RAGGED_ROW = rf"#[#@+$*. ]{{0,{LONGEST_SIDE}}}+"
+_RAGGED = re.compile(rf"{_RAGGED_ROW}(?:[\r\n] {{0,{LONGEST_SIDE}}}+{_RAGGED_ROW}){{2,{LONGEST_SIDE}}}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,8 @@ def _levels(form: _Form, width: int, matches: Iterator[re.Match[str]]) -> Iterat
 
 def _ragged_levels(text: str) -> Iterator[tuple[int, int, Level]]:
     for found in _RAGGED.finditer(text):
-        rows = [row.rstrip() for row in found[0].splitlines()]
+        before = text[max(0, found.start() - LONGEST_SIDE) : found.start()]
+        rows = [row.rstrip() for row in (before[len(before.rstrip(" ")) :] + found[0]).splitlines()]
         with suppress(ValueError):
             if (level := parse_level(rows)) != [row.strip() for row in rows]:
                 yield found.start(), found.end(), level
