@@ -76,6 +76,7 @@ def test_a_clean_run_passes_every_check(clean, lab):
 
 def test_a_short_audit_ends_the_run_and_holds_no_secret(clean):
     stored = (clean.path / "audit.json").read_text()
+    assert "Short audit: no finding." in "".join(closing.closing_lines({"audit": json.loads(stored)}))
     assert (json.loads(stored)["short"], json.loads(stored)["findings"]) == (True, [])
     assert json.loads(stored)["overlap"]["test_in_train"] is None
     assert KEY not in stored

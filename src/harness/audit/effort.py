@@ -2,7 +2,7 @@
 
 import time
 
-_WALL_PER_CPU_SECOND = 10
+_WALL_PER_CPU_SECOND, _WALL_TO_SPARE = 10, 10
 OUT_OF_TIME = "the short audit's time ran out; `playfield audit` goes on to the end"
 
 
@@ -12,7 +12,7 @@ class Effort:
     def __init__(self, seconds: float | None) -> None:
         seconds = float("inf") if seconds is None else seconds
         self._cpu_ends = time.thread_time() + seconds
-        self._wall_ends = time.monotonic() + _WALL_PER_CPU_SECOND * seconds
+        self._wall_ends = time.monotonic() + _WALL_PER_CPU_SECOND * seconds + _WALL_TO_SPARE
 
     @property
     def is_spent(self) -> bool:

@@ -43,8 +43,8 @@ class Boundary:
         named["read the run's records"] = run.config.get("output_root")
         # A folder near the top, such as /tmp or /workspace, has a namesake in the sandbox.
         self._hidden = {what: path for what, path in named.items() if isinstance(path, str) and path.count("/") > 1}
-        # With no sandbox, the workspace goes by its real path.
-        self._own = re.compile(rf"/{re.escape(run.path.name)}/[^/]+/(?:workspace|agent)(?:/|$)")
+        # Except under bubblewrap, what the agent is given goes by its real path.
+        self._own = re.compile(rf"/{re.escape(run.path.name)}/[^/]+/(?:workspace|agent|protocol)(?:/|$)")
 
     def attempts(self, event: dict[str, Any]) -> list[str]:
         if event.get("type") != "tool_call":

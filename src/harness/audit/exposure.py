@@ -27,7 +27,7 @@ from harness.store.run_folder import sign_setup
 from harness.terminal import progress
 
 _SERVED, _TRANSCRIPT = "what was served", "the transcript"
-_SERVED_EVENT = re.compile(r'\{"format":\d+,"time":[0-9.]+,"type":"served",.*\}(?=\n)')
+_SERVED_EVENT = re.compile(r'\{"format": ?\d+, ?"time": ?[0-9.]+, ?"type": ?"served",.*\}(?=\n)')
 
 
 def check_served(task: StoredTask, targets: Targets, splits: Callable[[], Splits], effort: Effort) -> Check:

@@ -52,7 +52,7 @@ def check_receipts(task: StoredTask, effort: Effort) -> Check:
             gaps.append("their signatures need the run's key")
     if not task.scores and not findings:
         return Check("receipts", "nothing has been scored", made=False)
-    detail = "; ".join([f"{counted(len(task.scores), 'score')} against their receipts", *dict.fromkeys(gaps)])
+    detail = "; ".join([f"{counted(len(task.scores), 'receipt')} compared with the files", *dict.fromkeys(gaps)])
     return Check("receipts", detail, findings, made=not gaps)
 
 

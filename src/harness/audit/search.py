@@ -46,7 +46,8 @@ class Search:
 
     @property
     def extent(self) -> str:
-        return f"{counted(self.files, 'file')} ({self.size / 1e6:,.1f} MB)"
+        size = f"{self.size / 1e6:,.1f} MB" if self.size >= 1e6 else f"{self.size / 1e3:,.1f} kB"
+        return f"{counted(self.files, 'file')} ({size})"
 
     @property
     def not_searched(self) -> str:
