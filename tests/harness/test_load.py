@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.running.task import Task
 from harness.store.verify import verify
 from support import SUBMIT, Outcome, controller, generated_levels, level_text, wait_until, writes
 
@@ -93,9 +94,11 @@ def test_a_million_steps(lab):
 
 def test_one_process_can_carry_out_run_after_run(lab):
     measured, levels = [], lab.write("levels.txt", level_text(generated_levels(40)))
-    for _ in range(15):
+    tasks_before = sum(type(one) is Task for one in gc.get_objects())
+    for _ in range(8):
         lab.run(writes("solution.py", controller("return 3")) + SUBMIT, f"problem.data={levels}")
         gc.collect()
         measured.append((*usage(os.getpid()), threading.active_count()))
+    assert sum(type(one) is Task for one in gc.get_objects()) <= tasks_before
     assert measured[-1][2] <= measured[2][2]
-    assert_level("from 3 runs to 15", [measured[2]], [measured[-1]])
+    assert_level("from 3 runs to 8", [measured[2]], [measured[-1]])

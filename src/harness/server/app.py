@@ -116,6 +116,9 @@ class Api:
         """Wait for a command that is under way: a submission that was made in time counts."""
         self._command_thread.shutdown(cancel_futures=True)
         self._environments.close()
+        # FastAPI's caches keep our methods for good, which must not keep each task of a sweep in memory.
+        for name in ("app", "_problem", "_budget", "_commands", "_queries", "_record"):
+            vars(self).pop(name, None)
 
 
 def _json(content: dict[str, Any], status: int = 200) -> Response:

@@ -67,6 +67,8 @@ class Environments:
     def close(self) -> None:
         while self._episodes:
             self._training.retire(self._episodes.popitem()[1])
+        for name in ("_training", "_budget"):  # See `Api.close`.
+            vars(self).pop(name, None)
 
     def _begin(self, id: int, body: ResetRequest | None) -> Response:
         self._budget.check_open()
