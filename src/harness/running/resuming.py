@@ -1,5 +1,6 @@
 """Takes up a run that did not finish."""
 
+import copy
 import hmac
 import threading
 from collections.abc import Sequence
@@ -49,14 +50,16 @@ def stored_settings(path: Path, record: dict[str, Any], overrides: Sequence[str]
     # Its settings name programs to run and a host to send an API key to, so they must be the user's own.
     if not hmac.compare_digest(sign_setup(record, key).encode(), str(record.get("signature")).encode(errors="replace")):
         raise InputError(f"the settings in {path}/run.json were changed after it started. Start a new run.")
-    values = record["config"]
+    values = copy.deepcopy(record["config"])
     own = plugins.load("agent", values["agent"]["name"]).settings_class.changeable_on_resume
     changeable = [*_CHANGEABLE, *(f"agent.{name}" for name in own)]
-    values = {name: dict(value) if isinstance(value, dict) else value for name, value in values.items()}
     for override in overrides:
         key, _, text = override.partition("=")
         if key not in changeable:
             raise InputError(f"{key} would change the experiment. A resumed run may be given {', '.join(changeable)}.")
-        group, _, name = key.rpartition(".")
-        (values[group] if group else values)[name] = OmegaConf.from_dotlist([f"value={text}"])["value"]
+        *groups, name = key.split(".")
+        group = values
+        for part in groups:
+            group = group.setdefault(part, {})
+        group[name] = OmegaConf.from_dotlist([f"value={text}"])["value"]
     return settings_from_values(values)
