@@ -54,10 +54,12 @@ def stored_settings(path: Path, record: dict[str, Any], overrides: Sequence[str]
     own = plugins.load("agent", values["agent"]["name"]).settings_class.changeable_on_resume
     changeable = [*_CHANGEABLE, *(f"agent.{name}" for name in own)]
     for override in overrides:
-        key, _, text = override.partition("=")
-        if key not in changeable:
-            raise InputError(f"{key} would change the experiment. A resumed run may be given {', '.join(changeable)}.")
-        *groups, name = key.split(".")
+        setting, _, text = override.partition("=")
+        if setting not in changeable:
+            raise InputError(
+                f"{setting} would change the experiment. A resumed run may be given {', '.join(changeable)}."
+            )
+        *groups, name = setting.split(".")
         group = values
         for part in groups:
             group = group.setdefault(part, {})

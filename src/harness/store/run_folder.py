@@ -110,7 +110,8 @@ class RunFolder:
         with ExitStack() as undo:
             undo.callback(shutil.rmtree, path, ignore_errors=True)
             try:
-                folder = undo.enter_context(cls(path))
+                folder = cls(path)
+                undo.push(folder)
                 folder._update(**record, signature=sign_setup(record, key))
             except OSError as error:
                 raise _no_folder(path.parent, error) from error
@@ -121,7 +122,8 @@ class RunFolder:
     def reopen(cls, path: Path) -> Self:
         require_run(path)
         with ExitStack() as undo:
-            folder = undo.enter_context(cls(path.resolve()))
+            folder = cls(path.resolve())
+            undo.push(folder)
             folder.record = read_record(folder.path)
             undo.pop_all()
         return folder

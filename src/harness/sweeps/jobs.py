@@ -53,4 +53,4 @@ class RemoteJobs:
     def __call__(self, _: DictConfig) -> str | None:
         with env_override(self.environment):
             failure = carry_out(self.runs[HydraConfig.get().job.num], self.overrides)
-        return failure and str(failure)
+        return None if failure is None else str(failure)

@@ -4,7 +4,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,8 @@ _SECONDS_BETWEEN_LOOKS, _SECONDS_FOR_A_WORKER_TO_START = 1, 10
 
 def launch(loader: ConfigLoader, config: DictConfig, jobs: list[Job], overrides: Sequence[str]) -> None:
     context = HydraContext(config_loader=loader, callbacks=Callbacks(config))
-    engine = ray_cluster(config.hydra.launcher) if is_ray(config.hydra.launcher) else nullcontext({})
-    with engine as environment:
+    with ExitStack() as engine:
+        environment = engine.enter_context(ray_cluster(config.hydra.launcher)) if is_ray(config.hydra.launcher) else {}
         for rounds_left in reversed(range(_ROUNDS)):
             for job in jobs:
                 with suppress(PlayfieldError), RunFolder.reopen(job.run) as folder:
