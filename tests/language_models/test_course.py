@@ -3,6 +3,7 @@
 import json
 from itertools import count
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -206,6 +207,32 @@ def test_when_variance_dies_the_rest_goes_to_harder_boards_or_to_sft(make_course
 
     assert (stages(course), course.at.updates) == (expected, 7)
     assert kinds == [{"usual"}] * 2 + [{"hard"}] * 2 * solved
+
+
+def test_a_loss_that_is_not_finite_ends_training_and_keeps_the_best(make_course, monkeypatch):
+    monkeypatch.setattr(course_module, "grpo_update", lambda *_: {"loss": float("nan"), "groups_kept": 1})
+    course = make_course(*GRPO, "agent.sft.updates=2")
+    finish(course)
+
+    assert course.best.record["update"] == 2
+    assert course.at.breakdown.startswith("grpo diverged in update 3")
+
+
+def test_slow_validations_are_left_out_and_do_not_end_a_stage_early(make_course, monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+
+    def taking(seconds, result):
+        return lambda *_: setattr(clock, "now", clock.now + seconds) or result.copy()
+
+    monkeypatch.setattr(course_module, "time", clock)
+    monkeypatch.setattr(course_module, "sft_update", taking(3, {"actions": 1}))
+    monkeypatch.setattr(course_module, "roll_out", taking(400, [SimpleNamespace(solved=True, total=1)]))
+    course = make_course("agent.sft.validations=4", seconds=lambda: 3600 - clock.now)
+    rates = [values["learning_rate"] for values in finish(course) if "learning_rate" in values]
+
+    assert 3590 < clock.now <= 3600
+    assert len(rates) >= 800
+    assert rates[-1] < max(rates) / 50
 
 
 def test_the_stages_share_a_time_limit(make_course, monkeypatch, varied_returns):

@@ -41,13 +41,15 @@ def weights_of(outcome):
 
 @pytest.mark.slow
 def test_sft_then_grpo_is_exported_and_scored_in_the_sandbox(lab):
-    outcome = run(lab, *GRPO, *TINY, "agent.sft.updates=3", "agent.grpo.updates=2")
+    outcome = run(lab, *GRPO, *TINY, "agent.sft.updates=3", "agent.grpo.updates=9", "limits.max_actions_per_task=65")
 
     summary, (row, *_) = outcome.summary(), outcome.rows()
     assert (summary["method"], summary["outcomes"]["unsolved"], bool(summary["sandbox"])) == ("act_batch", 4, True)
     assert [note["text"] for _, note in row["notes"]] == row["actions"]
     assert [event["name"] for event in outcome.events("stage")] == ["sft", "grpo"]
-    assert outcome.task_record["stop_reason"] == "agent_done"
+    # What was learnt before the limit is still validated.
+    assert [(event["stage"], event["update"]) for event in outcome.events("validation")] == [("sft", 3), ("grpo", 5)]
+    assert (outcome.task_record["stop_reason"], outcome.task_record["agent"]["caveat"]) == ("real_action_limit", None)
     assert len([*(outcome.task / "agent").glob("[bc]*/[0-9]*")]) == 3
     problem, splits = problem_and_splits()
     shown = {problem.family(board) for board in boards_in(outcome.task / "agent/boards.jsonl")}

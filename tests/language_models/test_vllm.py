@@ -35,6 +35,7 @@ def calls(tmp_path, monkeypatch):
 
     def export(folder):
         folder.mkdir()
+        (folder / "config.json").write_text('{"max_position_embeddings": 4}')
         made.append(("export", (), {}))
 
     monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(LLM=Llm, SamplingParams=dict))
@@ -50,10 +51,11 @@ def calls(tmp_path, monkeypatch):
 
 def test_new_weights_are_loaded_between_waking_and_sampling(calls):
     assert [name for name, *_ in calls] == [
-        *("export", "__init__", "generate", "generate", "sleep"),
-        *("export", "wake_up", "collective_rpc", "wake_up", "reset_prefix_cache", "generate", "generate", "sleep"),
+        *("export", "__init__", "sleep"),
+        *("export", "wake_up", "collective_rpc", "wake_up", "reset_prefix_cache", "generate", "generate", "sleep") * 2,
     ]
-    assert [each["seed"] for each in calls[2][1][1]] == [5, 7]
+    assert calls[1][2]["max_model_len"] == 4
+    assert [each["seed"] for each in calls[-2][1][1]] == [5, 7]
 
 
 @pytest.mark.exhaustive

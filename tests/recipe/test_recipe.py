@@ -21,7 +21,7 @@ FIVE_CHECKPOINTS = """
     print("left behind:", os.path.exists("mine"), "| model:", os.listdir(os.environ["PLAYFIELD_MODEL"]) != [])
     (turn, *_), = demonstrations([("usual", 0)], [False])
     print("played:", play([("usual", 0)], [[turn["reply"]]])[0]["return"] != 0, flush=True)
-    for progress, reach in [(1, 10), (4, 2), (2, 1), (3, 10), (5, 4), (0, 10)]:
+    for progress, reach in [(1, 9), (4, 2), (2, 1), (3, 10), (5, 4), (0, 10)]:
         save("out", reach)
         open("out/chat_template.jinja", "w").write("theirs")
         open("out/modeling.py", "w").write("raise SystemExit")
@@ -161,6 +161,20 @@ def test_a_replay_that_runs_out_of_time_keeps_what_it_had_published(kitchen):
     assert (run.task / "protocol/replay.log").read_text() == "True\n"
 
 
+@pytest.mark.exhaustive
+def test_a_stop_file_ends_one_phase_at_a_time(kitchen):
+    body = "time.sleep(6); save('out', 10); publish('out', 1); time.sleep(600)"
+    with kitchen.lab.start(*kitchen.arguments([trains(body), "sleep 600"]), PYTHONPATH=kitchen.path) as process:
+        run = wait_until(kitchen.latest)
+        wait_until(lambda: (run.task / "events.jsonl").exists() and run.events("tool_result"))
+        (run.path / "STOP").touch()
+        wait_until(lambda: record_of(run)["checkpoints"])
+        (run.path / "STOP").touch()
+        process.communicate()
+
+    assert (run.summary()["solved"], run.summary()["protocol"]["replay_ended_by"]) == (8, "stop_file")
+
+
 @slow
 @pytest.mark.parametrize("call", ["rm recipe/run.sh", trains("save('out', 10, 'other'); publish('out', 1)")])
 def test_no_recipe_or_no_checkpoint_scores_zero(kitchen, call):
@@ -195,6 +209,7 @@ def test_an_interrupted_replay_goes_on_in_its_folder_with_the_time_that_was_left
     [
         (f"protocol.model_sha256={'a' * 64}", 1, "the starting weights have the hash"),
         ("problem=maze", 2, "needs demonstrations"),
+        ("+protocol.trainer.devices=2", 2, "does nothing in a recipe"),
         ("+protocol.trainer.nonsense=1", 2, "unknown setting 'protocol.trainer.nonsense'"),
     ],
 )
@@ -211,6 +226,7 @@ def test_a_run_that_cannot_work_stops_before_the_agent_starts(kitchen, override,
         (lambda path: path.write_bytes(b"\x80\x04weights"), "not UTF-8 text"),
         (lambda path: path.write_text("x" * 2000), "over the limit of 1 kB"),
         (lambda path: path.symlink_to("run.sh"), "a link"),
+        (lambda path: [path.with_name(letter * 250).touch() for letter in "abcde"], "over the limit of 1 kB"),
     ],
 )
 def test_a_recipe_is_small_text(lab, plant, words):
@@ -222,6 +238,14 @@ def test_a_recipe_is_small_text(lab, plant, words):
         read_recipe(UntrustedFolder(lab.folder), 1)
 
 
+def test_a_crowded_workspace_does_not_cut_a_recipe_short(lab, monkeypatch):
+    monkeypatch.setattr("harness.store.untrusted.MOST_ENTRIES", 10)
+    for name in ("recipe/run.sh", "recipe/deep/er.py", *(f"data/{number}" for number in range(20))):
+        lab.write(name, "")
+
+    assert read_recipe(UntrustedFolder(lab.folder), 1).keys() == {"run.sh", "deep/er.py"}
+
+
 def test_encoded_data_is_told_from_source():
     rng = Random(0)
     raw = rng.randbytes(6000)
@@ -229,6 +253,9 @@ def test_encoded_data_is_told_from_source():
     smuggled += [json.dumps([rng.gauss(0, 1) for _ in range(1000)], indent=1).encode(), str([*raw]).encode()]
     for content in smuggled:
         assert encoded_data({"file": content})["file"] > 4096, content[:50]
+    names = {base64.b32encode(rng.randbytes(150)).decode(): b"" for _ in range(20)}
+    assert encoded_data(names) == {"(file names)": 4800}
+    assert encoded_data({"file": b"7" * 250_000}) == {"file": 250_000}
     source = {name: text.encode() for name, text in python_files(ROOT / "src/agents").items()}
     assert sum(encoded_data(source).values()) < 1000
 

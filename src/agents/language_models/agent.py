@@ -39,8 +39,7 @@ class _LanguageTrainer(Trainer[S]):
 
     @classmethod
     def baseline(cls, settings: S, run: RunSettings) -> Baseline:
-        _check_model(settings)
-        _check_options(run.controller.options)
+        cls.check(settings, run)
         return LanguageBaseline(settings, run.seed)
 
     @classmethod
@@ -58,9 +57,9 @@ class _LanguageTrainer(Trainer[S]):
 def _check_model(settings: SftAgentSettings) -> None:
     model, shape = settings.model, settings.scratch
     if model is None and shape.width % (2 * shape.heads):
-        raise InputError(f"scratch.width must be a multiple of twice the {shape.heads} heads. Change either.")
+        raise InputError(f"agent.scratch.width must be a multiple of twice the {shape.heads} heads. Change either.")
     if model is None and settings.lora.rank:
-        raise InputError("adapters need a trained model. Name a model, or set lora.rank to null.")
+        raise InputError("adapters need a trained model. Give agent.model, or set agent.lora.rank=null.")
     if model and os.path.isabs(model) and not os.path.isfile(os.path.join(model, "config.json")):
         raise InputError(f"the model {model} has no config.json. Give a model's folder, or its name on the hub.")
 

@@ -70,12 +70,17 @@ def _yaml(values: dict[str, Any]) -> dict[str, str]:
 
 def write_model() -> None:
     """Takes its order from standard input."""
+    import torch
+
     from agents.language_models.core import models
     from agents.language_models.core.settings import Scratch
 
     settings, vocabulary, folder = json.load(sys.stdin)
+    # In the precision of the baseline's checkpoints, so that whatever has room for it has room for them.
+    is_half = settings["precision"] == "bfloat16" or (settings["precision"], settings["device"]) == ("auto", "gpu")
+    dtype = torch.bfloat16 if is_half else torch.float32
     if settings["model"] is None:  # With one seed, every run starts from the same weights.
         model, tokenizer = models.build(Scratch(**settings["scratch"]), vocabulary, seed=0)
     else:
-        model, tokenizer = models.load(settings["model"], settings["revision"], "auto")
-    models.save(model, tokenizer, model.dtype, Path(folder))
+        model, tokenizer = models.load(settings["model"], settings["revision"], dtype)
+    models.save(model, tokenizer, dtype, Path(folder))

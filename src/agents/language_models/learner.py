@@ -42,6 +42,7 @@ class LanguageLearner(Learner):
     def update(self, number: int) -> dict[str, float]:
         course, best = self._course, self._course.best.record
         values = course.update()
+        self.is_timed = "learning_rate" in values
         # A new best is handed over at once. So is the model before its first validation, which may overrun the time.
         self.wants_checkpoint = course.best.record != best or (course.at.must_validate and not best)
         self.actions_per_update = int(values.pop("actions", 0))
@@ -73,8 +74,20 @@ class LanguageLearner(Learner):
         if (needed := megabytes + _MEGABYTES_FOR_LIBRARIES) > self._job.run_settings.controller.memory_mb:
             raise InputError(f"the controller needs at least {needed} MB. Raise controller.memory_mb.")
 
+    def conclude(self) -> bool:
+        return self._course.conclude()
+
     def facts(self) -> dict[str, Json]:
-        return self._course.crew.student.facts()
+        at, best = self._course.at, self._course.best.record
+        caveat = at.breakdown
+        if best and at.validated_at != at.updates:
+            caveat = (
+                caveat or f"update {best['update']:,} was exported, and the last of {at.updates:,} was not validated"
+            )
+        return self._course.crew.student.facts() | {
+            "exported_update": best["update"] if best else at.updates,
+            "caveat": caveat,
+        }
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -26,6 +26,7 @@ class SftAgentSettings(TrainerSettings, CourseSettings):
         "micro_batch",
         "gradient_checkpointing",
         "max_threads",
+        *(f"generation.{name}" for name in ("engine", "batch", "memory_share", "context")),
     )
 
     model: NameOrFolder | None = None

@@ -1,6 +1,8 @@
 """Runs an agent's program after the agent has gone: in a fresh sandbox, with an API and a budget of its own."""
 
+import errno
 import secrets
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -17,6 +19,8 @@ from harness.sandbox.sandbox import TOKEN_VARIABLE
 from harness.settings import Limits
 from harness.store.disk import require_room
 from harness.store.untrusted import reopen
+
+_NEARLY_FULL = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -48,17 +52,31 @@ class Unattended:
     """Told the time that it has used, many times a second."""
 
 
+def _written_at(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return None
+
+
 def run_unattended(run: Run, training: Training, program: Unattended) -> Completed:
     """`ended_by` is `timeout`, `stop_file`, `memory` or None. An end that is not the program's doing raises."""
     from harness.server.app import Api  # Slow to import.
     from harness.server.hosting import private_socket, serving
 
-    budget = Budget(Limits(max_seconds_per_task=program.seconds), run.folder.path / "STOP", run.cancel)
+    budget = Budget(Limits(max_seconds_per_task=program.seconds), None, run.cancel)
+    # The STOP file that ended the agent's work must not end this too.
+    stop_file = run.folder.path / "STOP"
+    stop_before, least_room = _written_at(stop_file), shutil.disk_usage(program.folder).free
     token = secrets.token_urlsafe(24)
     api = Api(training, budget, token, program.commands, lambda *event, **fields: None, queries=program.queries)
 
     def must_end() -> bool:
+        nonlocal least_room
+        least_room = min(least_room, shutil.disk_usage(program.folder).free)
         program.on_seconds(budget.clock.seconds)
+        if _written_at(stop_file) not in (None, stop_before):
+            budget.stop("stop_file", gently=True)
         return budget.must_kill()
 
     reopen(program.folder)
@@ -70,7 +88,10 @@ def run_unattended(run: Run, training: Training, program: Unattended) -> Complet
         raise Cancelled
     if api.breakdown:
         raise PlayfieldError(f"the framework broke down while it served the program: {api.breakdown}")
-    require_room(program.folder)  # A program that failed on a full disk is not at fault.
+    # A program that failed on a full disk is not at fault, even if it cleared up before it ended.
+    require_room(program.folder)
+    if done.status and not done.ended_by and least_room < _NEARLY_FULL:
+        raise OSError(errno.ENOSPC, "No space left on device", str(program.folder))
     if done.ended_by == "stop":
         return replace(done, ended_by="stop_file" if budget.stop_reason() == "stop_file" else "timeout")
     return done

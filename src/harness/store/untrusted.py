@@ -28,13 +28,15 @@ class UntrustedFolder:
         self._excluded = {str(path.resolve()) for path in excluded}
         self.is_cut_short = False
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self, below: str = "") -> dict[str, Entry]:
         """Everything but folders, by relative path; the shallowest ones if there are too many.
 
         Byte code and Python environments are passed over.
         """
+        if ".." in below.split("/") or below.startswith("/") or "\0" in below:
+            return {}
         found: dict[str, Entry] = {}
-        pending, seen = deque([""]), 0
+        pending, seen = deque([below]), 0
         while pending:
             folder = pending.popleft()
             with suppress(OSError), self._folder(folder) as descriptor, os.scandir(descriptor) as listing:

@@ -1,5 +1,6 @@
 """What a trainer hands to a protocol, so that its own code can be an agent's starting point."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from harness.config import validate
 from harness.errors import InputError
 from harness.problem import Files, Json, Problem
 from harness.settings import RunSettings
+from harness.training.settings import TrainerSettings
 
 
 class Baseline(ABC):
@@ -36,13 +38,19 @@ class Baseline(ABC):
         return {}
 
     @staticmethod
-    def of(trainer: str, options: Mapping[str, Json], run: RunSettings, prefix: str) -> "Baseline":
+    def of(trainer: str, options: Mapping[str, Json], run: RunSettings, prefix: str, *, gpu: bool) -> "Baseline":
         """That of a registered trainer. `options` are its settings, which the user gave under `prefix`."""
         trainer_class = plugins.load("agent", trainer)
         if not hasattr(trainer_class, "baseline"):
             raise InputError(f"the agent {trainer} is no trainer, so it has no recipe. Choose a trainer that has one.")
         if lack := extras.missing(trainer_class.extra):
             raise InputError(f"the recipe of {trainer} {lack}")
-        settings = validate(trainer_class.settings_class, {**options, "name": trainer}, prefix)
-        baseline: Baseline = trainer_class.baseline(settings, run)
+        if idle := options.keys() & TrainerSettings.model_fields:
+            raise InputError(f"{prefix}.{min(idle)} does nothing in a recipe. Leave it out.")
+        values = {**options, "name": trainer, "device": "gpu" if gpu else "cpu"}
+        try:
+            baseline: Baseline = trainer_class.baseline(validate(trainer_class.settings_class, values, prefix), run)
+        except InputError as error:  # A trainer names its settings as an agent's.
+            message = str(error).replace("set agent.device=cpu", "run without one")
+            raise InputError(re.sub(r"\bagent\.(?=[a-z])", f"{prefix}.", message)) from error
         return baseline

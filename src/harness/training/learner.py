@@ -20,6 +20,8 @@ class Learner(ABC):
     """Steps of the game that an update plays, for `limits.max_actions_per_task`."""
     wants_checkpoint: bool = False
     """Set it in an update, to have a checkpoint and an export straight after."""
+    is_timed: bool = True
+    """Clear it in an update that says nothing of how long the next will take, such as a validation."""
 
     @abstractmethod
     def update(self, number: int) -> Mapping[str, SupportsFloat]:
@@ -40,6 +42,10 @@ class Learner(ABC):
     def export(self, folder: Path) -> None:
         """Write `solution.py`, and all that it needs, into an empty folder."""
 
+    def conclude(self) -> bool:
+        """Called when a limit or a STOP file has cut training short. Return True if `export` would now differ."""
+        return False
+
     def facts(self) -> dict[str, Json]:
-        """What `run.json` should say of it, such as its size and its devices."""
+        """What `run.json` should say of it, such as its size and its devices. Asked again at each export."""
         return {}

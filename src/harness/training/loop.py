@@ -14,6 +14,7 @@ from harness.training.job import TrainingJob
 from harness.training.learner import Learner
 
 EXPORT = ".export"
+_CUT_SHORT = ("walltime_limit", "real_action_limit", "stop_file")
 
 
 def seconds_to_hand_over(spent: float, left: float) -> float:
@@ -41,6 +42,9 @@ class Loop:
             allowance = call("allowance")
             if reason := self._reason_to_end(allowance):
                 self._save()
+                if reason in _CUT_SHORT and learner.conclude():
+                    self._at = self._at._replace(updates=self._at.updates + 1)  # So that it is submitted anew.
+                    self._export()
                 return reason
             if (due := self._submissions_due(allowance)) > allowance["submissions"]:
                 self._save()
@@ -55,7 +59,7 @@ class Loop:
     def _update(self, *, is_warm: bool) -> None:
         learner, at, began = self._learner, self._at, time.monotonic()
         values = {name: float(value) for name, value in learner.update(at.updates).items()}
-        if is_warm:  # The first update compiles, so it tells nothing of the next.
+        if is_warm and learner.is_timed:  # The first update compiles, so it tells nothing of the next.
             self._recent_seconds.append(time.monotonic() - began)
         for name, value in values.items():
             if "loss" in (name.partition("/")[0], name[-4:]) and not math.isfinite(value):
@@ -118,12 +122,15 @@ class Loop:
         began = time.monotonic()
         if self._at != self._saved:
             self._checkpoints.write(self._at, self._learner.save)
+        self._export()
+        self._saved, self._saved_when = self._at, time.monotonic()
+        self._seconds_to_save = self._saved_when - began
+
+    def _export(self) -> None:
         export = fresh_folder(self._job.folder / EXPORT)
         self._learner.export(export)
         if not (export / ENTRY).is_file():
             raise PlayfieldError(f"{type(self._learner).__name__}.export wrote no {ENTRY}.")
         self._check_size(export)
         flush_tree(export)
-        self._channel.call("exported", updates=self._at.updates, steps=self._at.steps)
-        self._saved, self._saved_when = self._at, time.monotonic()
-        self._seconds_to_save = self._saved_when - began
+        self._channel.call("exported", updates=self._at.updates, steps=self._at.steps, facts=self._learner.facts())

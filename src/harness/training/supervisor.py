@@ -123,9 +123,9 @@ class Supervisor:
         self._curves.add(steps, total_steps, values)
         self._pace.update(steps, total_steps, values)
 
-    def on_exported(self, updates: int, steps: int) -> None:
+    def on_exported(self, updates: int, steps: int, facts: Json) -> None:
         self._delivery.install(updates, steps)
-        self._session.describe(updates=updates, steps=steps)
+        self._session.describe(**facts, updates=updates, steps=steps)
 
     def on_submit(self, due: int) -> bool:
         """Whether it was done. Only a process that has ended is sure to have let go of the GPU."""

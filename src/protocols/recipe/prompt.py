@@ -52,8 +52,9 @@ If you submit nothing,
 
 - It must call `publish(folder, progress)` from `framework.lessons` for each checkpoint that is to count. What it
   has published counts even if it then crashes or runs out of time. With none, your score is zero.
-- A checkpoint is safetensors weights with the starting model's tensors. Its configuration, tokenizer and chat
-  template are always the starting model's, and no code of yours runs when it is scored.
+- A checkpoint is safetensors weights with the starting model's tensors, under {run.controller.max_size_mb} MB in all.
+  Its configuration, tokenizer and chat template are always the starting model's, and no code of yours runs when
+  it is scored.
 - The {settings.max_checkpoints} of the highest progress are kept. The best of them on validation episodes gives \
 your score, on up to
   {run.controller.n_episodes} episodes.

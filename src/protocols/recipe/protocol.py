@@ -43,7 +43,7 @@ class _Checkpoint(Arguments):
 
 
 def _baseline(settings: RecipeSettings, run: RunSettings) -> Baseline:
-    return Baseline.of(settings.baseline, settings.trainer, run, "protocol.trainer")
+    return Baseline.of(settings.baseline, settings.trainer, run, "protocol.trainer", gpu=settings.gpu)
 
 
 class Recipe(Protocol[RecipeSettings]):

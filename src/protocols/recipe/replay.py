@@ -108,20 +108,25 @@ class Replay:
     def _publish(self, arguments: dict[str, Json]) -> dict[str, Json]:
         given, earlier = parsed(Publication, arguments), self._record["checkpoints"]
         new: dict[str, Any] = {"number": len(earlier), "progress": given.progress, "seconds": round(self._seconds, 3)}
-        ranked = sorted([*earlier, new], key=lambda each: (each["progress"], each["number"]), reverse=True)
-        kept = {each["number"] for each in ranked[: self._settings.max_checkpoints]}
-        if new["number"] not in kept:
-            return {"kept": False, "message": f"{len(kept)} of higher progress are published already."}
+        rivals = [each for each in earlier if each["kept"]]
+        if new["number"] not in self._highest([*rivals, new]):
+            return {"kept": False, "message": f"{len(rivals)} of higher progress are published already."}
         try:
             target = self._kept / str(new["number"])
             new["sha256"] = self._model.make_controller(UntrustedFolder(self._work), given.path, target)
         except Refusal as refusal:
             self._task.record("checkpoint_refused", message=str(refusal))
             raise
+        # The same weights again, as after an interruption, take their own place and not another's.
+        kept = self._highest([*(each for each in rivals if each["sha256"] != new["sha256"]), new])
         self._record.update(checkpoints=[each | {"kept": each["number"] in kept} for each in (*earlier, new)])
         self._task.record("checkpoint", **new)
         self._drop_the_rest()
         return {"kept": True, "checkpoint": new["number"]}
+
+    def _highest(self, checkpoints: list[dict[str, Any]]) -> set[int]:
+        ranked = sorted(checkpoints, key=lambda each: (each["progress"], each["number"]), reverse=True)
+        return {each["number"] for each in ranked[: self._settings.max_checkpoints]}
 
     def _drop_the_rest(self) -> None:
         for folder in set(self._kept.glob("*")) - set(self.checkpoints().values()):

@@ -7,18 +7,19 @@ from harness import Refusal, UntrustedFolder
 
 FOLDER, ENTRY = "recipe", "run.sh"
 _MOST_FILES = 256
-_LONG_WORD, _NUMBER = re.compile(r"\S{48,}"), re.compile(r"-?\d[\d.]*(?:e-?\d+)?[,\s\]\[()]*")
+_LONG_WORD, _NUMBER = re.compile(r"\S{48,}"), re.compile(r"-?\d[\d.]{0,30}(?:e-?\d{1,3})?[,\s\]\[()]*")
 _FEWEST_SYMBOLS = 10
-_NUMBERS_IN_A_ROW = re.compile(f"(?:(?>{_NUMBER.pattern})){{64,}}")
+_NUMBERS_IN_A_ROW = re.compile(f"(?<![0-9.])(?:(?>{_NUMBER.pattern})){{64,}}")
+_PLAIN_NAME = re.compile(r"[\w./-]{1,60}")
 _PLAIN_WORD = re.compile(r"[a-z]{4}[_.(][a-z]{3}|://")
 
 
 def read_recipe(workspace: UntrustedFolder, most_kb: int) -> dict[str, bytes]:
-    entries = {name: entry for name, entry in workspace.entries().items() if name.startswith(f"{FOLDER}/")}
+    entries = workspace.entries(FOLDER)
     if f"{FOLDER}/{ENTRY}" not in entries:
         raise Refusal(f"there is no file {FOLDER}/{ENTRY}. Write it first.")
-    if len(entries) > _MOST_FILES:
-        raise Refusal(f"{FOLDER}/ has {len(entries):,} files, and the limit is {_MOST_FILES}. Move some out of it.")
+    if len(entries) > _MOST_FILES or workspace.is_cut_short:
+        raise Refusal(f"{FOLDER}/ has more than {_MOST_FILES} files. Move some out of it.")
     files, room = {}, most_kb << 10
     for name, entry in sorted(entries.items(), key=lambda item: item[1].size):
         if entry.objection:
@@ -28,7 +29,7 @@ def read_recipe(workspace: UntrustedFolder, most_kb: int) -> dict[str, bytes]:
                 content = file.read(room + 1)
         except OSError as error:
             raise Refusal(f"{name} cannot be read ({error.strerror}). Make it an ordinary file.") from error
-        if (room := room - len(content)) < 0:
+        if (room := room - len(name.encode()) - len(content)) < 0:
             raise Refusal(f"with {name}, {FOLDER}/ is over the limit of {most_kb} kB. Weights and data stay behind.")
         if not _is_text(content):
             raise Refusal(f"{name} is not UTF-8 text. A recipe is source only: weights and data stay behind.")
@@ -46,7 +47,8 @@ def _is_text(content: bytes) -> bool:
 def encoded_data(files: Mapping[str, bytes]) -> dict[str, int]:
     """The characters in each file that look like data and not like source: encoded bytes, or runs of numbers."""
     found = {}
-    for name, content in files.items():
+    names = "".join(name for name in files if not _PLAIN_NAME.fullmatch(name))
+    for name, content in {**files, "(file names)": names.encode()}.items():
         text = content.decode(errors="replace")
         if size := len(text) - len(_LONG_WORD.sub(_unless_encoded, _NUMBERS_IN_A_ROW.sub("", text))):
             found[name] = size

@@ -46,7 +46,11 @@ def find_shards(root: UntrustedFolder, path: Json, most_bytes: int) -> dict[str,
     """The weight files of the folder at `path`, with their sizes."""
     if not isinstance(path, str) or posixpath.isabs(path) or (path := posixpath.normpath(path)).startswith(".."):
         raise Refusal('give the checkpoint\'s folder relative to the working folder, as in {"path": "out/model"}.')
-    inside = {name: entry for name, entry in root.entries().items() if (posixpath.dirname(name) or ".") == path}
+    inside = {
+        name: entry
+        for name, entry in root.entries("" if path == "." else path).items()
+        if (posixpath.dirname(name) or ".") == path
+    }
     shards = {name: entry for name, entry in sorted(inside.items()) if name.endswith(SUFFIX)}
     if not 0 < len(shards) <= _MOST_SHARDS:
         raise Refusal(

@@ -33,9 +33,7 @@ class Best:
         draft = self._folder / ".draft"
         export(draft / "model")
         (draft / _RECORD).write_text(json.dumps(record))
-        for path in [*draft.rglob("*"), draft]:
-            os.fsync(descriptor := os.open(path, os.O_RDONLY))
-            os.close(descriptor)
+        flush(draft)
         draft.rename(self._folder / str(record["number"]))
         self.record = record
         self._tidy()
@@ -45,6 +43,13 @@ class Best:
         for path in self._folder.iterdir():
             if not self.record or path.name != str(self.record["number"]):
                 shutil.rmtree(path)
+
+
+def flush(folder: Path) -> None:
+    """A rename must not reach the disk before the files do."""
+    for path in [*folder.rglob("*"), folder]:
+        os.fsync(descriptor := os.open(path, os.O_RDONLY))
+        os.close(descriptor)
 
 
 def _merit(facts: dict[str, Any]) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """A course of training: its stages, their validations, and what follows when GRPO has nothing left to learn from."""
 
 import json
+import math
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -48,6 +49,7 @@ class Position:
     must_validate: bool = False
     validated_at: int | None = None
     seconds_to_validate: float = 0.0
+    breakdown: str | None = None
 
 
 class Course:
@@ -86,6 +88,8 @@ class Course:
         if left := self._stage_updates_left():
             began, rate = time.monotonic(), schedule.learning_rate(stage)
             learnt = self._learn(stage, rate)
+            if not math.isfinite(learnt.get("loss", 0)) and self.best.record:
+                return self._break_off()
             values = {"actions": learnt.pop("actions"), "learning_rate": rate}
             values |= {f"{name.partition('_')[0]}/{key}": value for key, value in learnt.items()}
             schedule.advance(left, time.monotonic() - began)
@@ -93,6 +97,7 @@ class Course:
         is_idle = isinstance(stage, GrpoSettings) and at.idle_updates >= stage.patience
         is_due = schedule.is_validation_due(stage)
         schedule.validated += is_due
+        is_due = is_due and schedule.spare_validations(self._host.seconds_to_train(), at.seconds_to_validate) > 0
         if is_over := left <= 1:
             at.stages.pop(0)
             self._schedule = None
@@ -100,6 +105,12 @@ class Course:
             self._move_on(schedule, values["grpo/solve_rate"])
         at.must_validate = (is_over or is_idle or is_due) and at.validated_at != at.updates
         return values
+
+    def conclude(self) -> bool:
+        """Give what was learnt since the last validation its chance. Whether there was any."""
+        if has_learnt := self.best.record is not None and self.at.validated_at != self.at.updates:
+            self._validate()
+        return has_learnt
 
     def _stage(self) -> Stage:
         if self.at.stages[0] == "sft":
@@ -109,9 +120,9 @@ class Course:
 
     def _stage_updates_left(self) -> int:
         assert self._schedule
-        # Until a validation has been timed, it is guessed at from the updates.
-        guess = _UPDATES_PER_VALIDATION * self._schedule.seconds_per_update
         left = self._host.seconds_to_train()
+        # Until a validation has been timed, it is guessed at from the updates.
+        guess = min(_UPDATES_PER_VALIDATION, self._schedule.done / 2) * self._schedule.seconds_per_update
         return self._schedule.updates_left(self._stage(), left, self.at.seconds_to_validate or guess)
 
     def _begin(self, most_updates: int | None, reason: str | None = None) -> Schedule:
@@ -137,6 +148,14 @@ class Course:
         rest = schedule.updates_left(self._stage(), None, 0) if has_end else None
         self.at.stages[0] = "grpo_hard" if is_too_easy else "sft"
         self._begin(rest, reason)
+
+    def _break_off(self) -> dict[str, float]:
+        """There is a validated model, and it must not be lost with the run."""
+        at = self.at
+        at.breakdown = f"{at.stages[0]} diverged in update {at.updates + 1:,}, so the best model before it was exported"
+        self._host.note(at.breakdown)
+        at.stages, at.validated_at, self._schedule = [], at.updates, None
+        return {}
 
     def _learn(self, stage: Stage, rate: float) -> dict[str, float]:
         at, rng = self.at, Random(f"{self._seed} update {self.at.updates}")

@@ -7,6 +7,7 @@ from .settings import Stage
 
 UPDATES_WITHOUT_A_LIMIT = 200
 _MEMORY = 20
+_SHARE_FOR_VALIDATIONS = 0.25
 
 
 @dataclass
@@ -27,12 +28,16 @@ class Schedule:
             return int(UPDATES_WITHOUT_A_LIMIT - self.done if by_count == inf else by_count)
         if self.done < 2:  # The first update also loads libraries and fills caches, so nothing is known yet.
             return int(min(by_count, UPDATES_WITHOUT_A_LIMIT if seconds_left > self.seconds_for_later else 0))
-        seconds = seconds_left - self.seconds_for_later
-        for_updates = seconds - (stage.validations - self.validated) * seconds_to_validate
-        # Validations that would leave no time for learning must not end the stage at its outset.
-        if self.progress < 0.5:
-            for_updates = max(for_updates, seconds / 2)
+        before_the_end = stage.validations - 1 - self.validated
+        validations = 1 + min(before_the_end, self.spare_validations(seconds_left, seconds_to_validate))
+        for_updates = seconds_left - self.seconds_for_later - validations * seconds_to_validate
         return int(max(0, min(by_count, for_updates / self.seconds_per_update)))
+
+    def spare_validations(self, seconds_left: float | None, seconds_to_validate: float) -> float:
+        """How many there is time for before the last. The rest are left out, so that learning gets most of it."""
+        if seconds_left is None or not seconds_to_validate:
+            return inf
+        return max(0, _SHARE_FOR_VALIDATIONS * (seconds_left - self.seconds_for_later) // seconds_to_validate)
 
     def learning_rate(self, stage: Stage) -> float:
         rising = (self.done + 1) / (stage.warmup + 1)

@@ -1,5 +1,6 @@
 """Generation with vLLM, which shares one GPU with training by sleeping through it."""
 
+import json
 import os
 import shutil
 from collections.abc import Callable
@@ -20,6 +21,8 @@ class VllmSampler:
         self._settings, self._stop_ids, self._folder, self._export = settings, stop_ids, folder, export
         self._llm: Any = None
         self._is_awake = False
+        self._wake()  # Settings that it can't start with should show now, and not after an hour of SFT.
+        self.rest()
 
     def sample(self, prompts: list[list[int]], temperature: float, seed: int) -> list[list[int]]:
         self._wake()
@@ -70,10 +73,11 @@ class VllmSampler:
         os.environ.update(_ENVIRONMENT)
         from vllm import LLM
 
+        longest = json.loads((self._folder / "config.json").read_text()).get("max_position_embeddings")
         return LLM(
             str(self._folder),
             gpu_memory_utilization=self._settings.memory_share,
-            max_model_len=self._settings.context,
+            max_model_len=min(self._settings.context, longest or self._settings.context),
             generation_config="vllm",
             enable_sleep_mode=True,
             enable_extensible_kv_cache=False,  # Otherwise what it frees by sleeping is not ours to use.

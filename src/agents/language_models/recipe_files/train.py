@@ -10,11 +10,12 @@ from typing import Any
 import torch
 import yaml
 from framework import lessons
+from trainer.best import flush
 from trainer.course import Course
 from trainer.settings import CourseSettings, GrpoSettings, Origin
 
 SECONDS = float(os.environ["PLAYFIELD_SECONDS"])
-SECONDS_BETWEEN_SAVES, SECONDS_BETWEEN_LINES = max(60, SECONDS / 50), max(10, SECONDS / 500)
+SECONDS_BETWEEN_SAVES, SECONDS_BETWEEN_LINES = max(60, SECONDS / 20), max(10, SECONDS / 500)
 
 
 class Host:
@@ -42,13 +43,21 @@ def make_course(host: Host) -> Course:
     return Course(origin, CourseSettings(**values), grpo and GrpoSettings(**grpo), lessons, host)
 
 
+def states(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted((path for path in folder.glob("*") if path.name.isdecimal()), key=lambda path: int(path.name))
+
+
 def save(course: Course, folder: Path) -> None:
-    draft = folder.with_name("draft")
+    """A state appears whole, and the one before it goes only then."""
+    draft, older = folder / "draft", states(folder)
     shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir()
+    draft.mkdir(parents=True)
     course.save(draft)
-    shutil.rmtree(folder, ignore_errors=True)
-    draft.rename(folder)
+    flush(draft)
+    draft.rename(folder / str(int(older[-1].name) + 1 if older else 0))
+    for state in older:
+        shutil.rmtree(state)
 
 
 def main() -> None:
@@ -56,23 +65,24 @@ def main() -> None:
     if os.environ.get("PLAYFIELD_RESUMED") != "1":
         shutil.rmtree(host.folder, ignore_errors=True)
     host.folder.mkdir(exist_ok=True)
-    course, state = make_course(host), host.folder / "state"
-    if state.exists():
+    course, published = make_course(host), None
+    for state in states(host.folder / "states")[-1:]:
         course.restore(state)
-    published, saved, printed = None, time.time(), time.time()
+    next_save, next_line = time.time() + SECONDS_BETWEEN_SAVES, time.time() + SECONDS_BETWEEN_LINES
     while True:
         if course.best.record and course.best.record != published:
-            published = course.best.record
+            published, began = course.best.record, time.time()
             print(f"{course.best.model}:", lessons.publish(course.best.model, published["update"]), flush=True)
+            host.kept_for_publishing = max(host.kept_for_publishing, 2 * (time.time() - began))
         if not course.updates_left():
             return
+        if (began := time.time()) >= next_save and host.seconds_to_train() > SECONDS_BETWEEN_SAVES:
+            save(course, host.folder / "states")
+            next_save = time.time() + max(SECONDS_BETWEEN_SAVES, 20 * (time.time() - began))
         values = course.update()
-        if time.time() - printed >= SECONDS_BETWEEN_LINES:
-            printed = time.time()
+        if time.time() >= next_line:
+            next_line = time.time() + SECONDS_BETWEEN_LINES
             host.note(f"update {course.at.updates:,}: " + ", ".join(f"{k} {v:.3g}" for k, v in values.items()))
-        if time.time() - saved >= SECONDS_BETWEEN_SAVES:
-            save(course, state)
-            saved = time.time()
 
 
 if __name__ == "__main__":
