@@ -19,6 +19,7 @@ from harness.store.verify import verify
 from killing import Killer
 from live_game import LEAVE, MODEL, UPDATE, acts
 from models import PRICE, Model, do
+from recipe.conftest import Kitchen, trains
 from support import EXIT, PLAYFIELD, SUBMIT, Outcome, controller, generated_levels, level_text, writes
 from training.conftest import Bench
 
@@ -77,6 +78,15 @@ def trainer(lab, _):
     return Case(arguments, {"PYTHONPATH": Bench(lab).path})
 
 
+def recipe(lab, _):
+    kitchen = Kitchen(lab)
+    body = "for reach in (2, 10, 4): save('out', reach); publish('out', reach); time.sleep(0.2)"
+    arguments = kitchen.arguments(
+        [trains(body), "python framework/control.py SubmitRecipe"], "protocol.max_checkpoints=1"
+    )
+    return Case(arguments, {"PYTHONPATH": kitchen.path})
+
+
 def chat(lab, cleanup):
     commands = [writes("solution.py", controller(WANDER)), SUBMIT, EXIT]
 
@@ -91,7 +101,7 @@ def chat(lab, cleanup):
     return Case(["run", *agent, levels(lab), *SMALL], scores="final")
 
 
-CASES = {policy_search: 20, vanilla: 16, cwm: 16, score: 10, sweep: 12, trainer: 14, chat: 12}
+CASES = {policy_search: 20, vanilla: 16, cwm: 16, score: 10, sweep: 12, trainer: 14, chat: 12, recipe: 8}
 """Each with its share of the hundred kills."""
 
 
