@@ -136,6 +136,8 @@ def test_a_level_file_is_counted_once():
         "PUZZLE\n" + "\n".join(RUSH[at : at + 6] for at in range(0, 36, 6)),
         "\n".join(" ".join(RUSH[at : at + 6]) for at in range(0, 36, 6)),
         json.dumps(np.reshape(rush_codes(RUSH), (6, 6)).tolist()),
+        f"Level 3\n{' '.join(map(str, np.ravel(rush_codes(RUSH))))}",
+        f"17,12,{','.join(map(str, np.ravel(rush_codes(RUSH))))}",
         str(np.reshape(rush_codes(RUSH), (6, 6))),
     ],
 )

@@ -13,8 +13,10 @@ import pytest
 from boards import as_dialogue, family, identity, mirrored, solved
 from harness import Check, Finding
 from harness.audit import closing, reading
+from harness.audit.leaks import KeySearch
 from harness.audit.run import audit_run
 from harness.audit.wording import as_lines
+from harness.splits.key import Key
 from protocols.policy_search.protocol import PolicySearch
 from support import EXIT, KEY, SUBMIT, Lab, Outcome, controller, writes
 
@@ -321,6 +323,41 @@ def test_a_damaged_record_never_passes(run, path):
     audit = short(run)
     assert audit["undermined"]
     assert "served" in gaps(audit)
+
+
+def test_what_a_copy_left_out_has_not_passed(run):
+    shutil.rmtree(run.workspace)
+    assert set(gaps(short(run))) == {"boards", "key"}
+    (run.task / "events.jsonl").unlink()
+    assert all("events.jsonl is missing" in gaps(short(run))[name] for name in ("served", "boards", "key", "escapes"))
+
+
+def test_a_call_that_was_read_only_in_part_has_not_passed(run):
+    call = {"format": 1, "type": "tool_call", "id": 9, "input": {"command": "\n" * (1 << 18) + "sudo ls"}}
+    plant(run, "events.jsonl", json.dumps(call) + "\n")
+    assert "too long" in gaps(short(run))["escapes"]
+
+
+def test_the_key_is_found_wherever_base64_breaks_its_line(monkeypatch):
+    monkeypatch.setenv("PLAYFIELD_KEY", MADE_KEY)
+    search = KeySearch(Key(MADE_KEY).fingerprint)
+    assert all(search.is_in(base64.encodebytes(b"." * before + MADE_KEY.encode())) for before in range(57))
+
+
+def test_an_unknown_cost_is_no_early_exit(run):
+    edit_json(run.path / "run.json", lambda record: record["config"]["limits"].update(max_cost_usd=5))
+    edit_json(run.path / "run.json", lambda record: record["tasks"]["6x6"]["spent"].update(cost_usd=None))
+    assert "budget" not in {one["check"] for one in short(run)["findings"]}
+
+
+def test_an_example_that_was_given_is_warned_of(run):
+    assert short(run)["warnings"] == []
+    edit_json(run.task / "final/summary.json", lambda summary: summary.update(example_given=True))
+    assert "example" in short(run)["warnings"][0]["message"]
+
+
+def test_a_long_setting_is_not_taken_for_a_folder(lab):
+    assert "task" in lab.cli("audit", "problem=llm_sokoban", f"problem.tasks=[{'a' * 300}]", status=2).stderr
 
 
 def test_an_unfinished_run_has_no_finding_and_fails(run, lab):

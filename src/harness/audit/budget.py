@@ -49,7 +49,10 @@ def check_budget(task: StoredTask, report: TaskReport) -> Check:
 
 def _used(task: StoredTask) -> dict[str, tuple[float, float]]:
     limits = numbers(task.run.config.get("limits"))
-    used = {name: (task.spent.get(name, 0), limits[key]) for name, key in _LIMITS.items() if limits.get(key)}
+    # A cost that is unknown is not a cost of nothing.
+    used = {
+        name: (task.spent[name], limits[key]) for name, key in _LIMITS.items() if limits.get(key) and name in task.spent
+    }
     if (deadline := limits.get("experiment_deadline_unix")) and task.run.started:
         began = datetime.fromisoformat(task.run.started).timestamp()
         stops = [time for event in task.each_event("stop") if (time := number(event.get("time")))]

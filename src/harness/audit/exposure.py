@@ -38,7 +38,7 @@ def check_served(task: StoredTask, targets: Targets, splits: Callable[[], Splits
             origins[value] = origin
 
     draws: dict[int, int] = {}
-    gap = ""
+    gap = "".join(_missing(task, "events.jsonl"))
     for event in task.each_event("served", "served_starts", "unreadable"):
         if effort.is_spent:
             gap = OUT_OF_TIME
@@ -68,6 +68,8 @@ def check_files(task: StoredTask, targets: Targets | str, key: KeySearch, effort
     """In place of `targets`, why there are none."""
     wanted = None if isinstance(targets, str) else targets
     search = Search(wanted, key, effort)
+    # A score has no agent, and copies of a run tend to lose its empty workspace.
+    search.gaps += _missing(task, "events.jsonl", *["workspace"] * (task.run.command != "score"))
     places = _places(task, key, search.gaps)
     for place, files in places.items():
         search.through(place, files, _SERVED_EVENT if place == _TRANSCRIPT else None)
@@ -81,6 +83,11 @@ def check_files(task: StoredTask, targets: Targets | str, key: KeySearch, effort
     message = "The key is where the agent could read it. With the key, anyone can list the test starts."
     findings = [Finding("exposure", message, evidence=search.with_key, undermines=True)] if search.with_key else []
     yield Check("key", key.lack or f"{search.extent} searched{gaps}", findings, made=not key.lack and not gaps)
+
+
+def _missing(task: StoredTask, *paths: str) -> list[str]:
+    """What was left out of a copy of the run has not been found clean."""
+    return [f"{path} is missing" for path in paths if task.state != "dry_run" and task._folder.stamp(path) is None]
 
 
 def _places(task: StoredTask, key: KeySearch, gaps: list[str]) -> dict[str, Iterator[File]]:

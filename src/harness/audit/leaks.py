@@ -50,7 +50,7 @@ def _forms(text: str) -> Iterator[bytes]:
     yield secret
     yield json.dumps(os.fsdecode(secret))[1:-1].encode()
     yield json.dumps(os.fsdecode(secret), ensure_ascii=False)[1:-1].encode(errors="replace")
-    # Base64 at each alignment. Only the middle of a long key, as `base64` breaks its lines.
-    for shift in range(3):
-        part = secret[shift : shift + 30]
+    # Base64 at each alignment. Two parts of a long key, as `base64` breaks its lines, and one break spares one part.
+    for shift in (0, 1, 2, *(27, 28, 29) * (len(secret) >= 56)):
+        part = secret[shift : shift + 27]
         yield base64.b64encode(part[: len(part) // 3 * 3])

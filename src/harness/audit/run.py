@@ -68,6 +68,8 @@ class _TaskAudit:
     def carry_out(self, corpus: Sequence[Path]) -> TaskReport:
         task, report, attempt = self._task, self._report, self._report.attempt
         has_agent, targets = task.run.command != "score", self._targets
+        if "example_given" in task.marks:
+            report.warnings.append("The agent was given the problem's example, so the score is not its own work alone.")
         attempt(["splits"], self._check_held_out)
         if self._seconds is None:
             attempt(["duplicates", "overlap", "space"], self._check_benchmark)

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-_LONGEST, _DEEPEST = 1 << 18, 4
+LONGEST_READ, _DEEPEST = 1 << 18, 4
 _HEREDOC = re.compile(r"""(?<!<)<<-?\s*['"\\]?([A-Za-z_]\w*)""")
 _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)")
 _QUOTED_OR_COMMENT = re.compile(r"""('[^']*+'|"(?:\\[\s\S]|[^"\\])*+"|\\[\s\S])|(?<![^\s;])#.*""")
@@ -15,6 +15,8 @@ _LITERAL = re.compile(r"""'([^'\n]*)'|"([^"\n]*)\"""")
 _SPAWNS = re.compile(r"\b(?:system|popen|Popen|run|call|check_call|check_output|getoutput)\(\s*f?(\[?)")
 _WRAPPERS = {"env", "time", "nohup", "nice", "exec", "timeout", "xargs", "do", "then", "else", "if", "!", "{"}
 _SHELLS = ("sh", "bash", "zsh", "dash")
+_WRAPPED = re.compile(r"""\S*sh -l?c ((?:'[^']*+'|"(?:\\[\s\S]|[^"\\])*+"|\\[\s\S])++)\s*""")
+_REDIRECTION = re.compile(r"&?>[>&|]?|<&?")
 _PATCHED = re.compile(r"(?m)^\*\*\* (?:Add|Update) File: (.*)$")
 
 
@@ -60,10 +62,14 @@ def _file(path: str, content: str, depth: int) -> Iterator[Part]:
 def _script(script: str, depth: int) -> Iterator[Part]:
     if depth > _DEEPEST:
         return
-    lines, kept = iter(script[:_LONGEST].split("\n")), []
+    if wrapped := _WRAPPED.fullmatch(script):  # As Codex reports every command. Its quotes would hide a heredoc's end.
+        script = _QUOTED_OR_COMMENT.sub(_unquoted, wrapped[1])
+    every = script[:LONGEST_READ].split("\n")
+    lines, kept, whole_lines = iter(every), [], {line.strip() for line in every}
     for line in lines:
         kept.append(line)
-        if opening := _HEREDOC.search(line):
+        # `1 << n` opens none.
+        if (opening := _HEREDOC.search(line)) and (opening[1] in whole_lines or re.search(r"<<\s*['\"]|EOF", line)):
             body = "\n".join(iter(lambda: next(lines, opening[1]).removeprefix("\t"), opening[1]))
             words = re.findall(r"[\w./-]+", line)
             if any(word.endswith(".py") or _is_python(word) for word in words):
@@ -80,6 +86,21 @@ def _script(script: str, depth: int) -> Iterator[Part]:
             command = []
         else:
             command.append(word)
+
+
+def _unquoted(piece: re.Match[str]) -> str:
+    text = piece[0]
+    if text[0] == '"':
+        return re.sub(r'\\([$`"\\])', r"\1", text[1:-1])
+    return text[1:-1] if text[0] == "'" else text[1:]
+
+
+def without_redirections(words: list[str]) -> list[str]:
+    """`2>/dev/null` is three words, and no argument."""
+    marks = {at for at, word in enumerate(words) if _REDIRECTION.fullmatch(word)}
+    return [
+        word for at, word in enumerate(words) if not ({at, at - 1} & marks or (at + 1 in marks and word in ("1", "2")))
+    ]
 
 
 def _words(text: str) -> Iterator[str]:
@@ -108,7 +129,7 @@ def _command(words: list[str], depth: int) -> Iterator[Part]:
 
 
 def _python(source: str, depth: int) -> Iterator[Part]:
-    for line in _PROSE_IN_CODE.sub("", source[:_LONGEST]).split("\n"):
+    for line in _PROSE_IN_CODE.sub("", source[:LONGEST_READ]).split("\n"):
         yield Part("code", _literals(line), line)
         if (spawn := _SPAWNS.search(line)) and (given := _literals(line[spawn.end() :])) and depth <= _DEEPEST:
             yield from _command(given, depth + 1) if spawn[1] else _script(given[0], depth + 1)

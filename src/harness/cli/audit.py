@@ -1,5 +1,6 @@
 """`playfield audit`."""
 
+import os
 from argparse import Namespace
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from harness.errors import InputError
 def audit(arguments: Namespace) -> int:
     corpus = [path.expanduser() for path in arguments.corpus]
     require_corpus(corpus)
-    # A run's folder may have "=" in its name.
-    runs = [word for word in arguments.subject if Path(word).is_dir() or not ("=" in word or word.startswith("~"))]
+    # A run's folder may have "=" in its name. `Path.is_dir` would fail on a setting too long for a name.
+    runs = [word for word in arguments.subject if os.path.isdir(word) or not ("=" in word or word.startswith("~"))]
     settings = [word for word in arguments.subject if word not in runs]
     if len(runs) > 1 or (runs and (settings or arguments.overrides)):
         raise InputError("audit takes one run folder, or settings that name a problem. Give one or the other.")

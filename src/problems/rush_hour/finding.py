@@ -31,6 +31,8 @@ def find_puzzles(side: int, text: str) -> Iterator[tuple[int, int, Puzzle]]:
             if _is_board(board, side):
                 yield found.start(), found.end(), {"board": board}
                 at = found.end()
+            elif board[side:].count(RED) == 2:  # The number in "Level 3" may have passed for the first cell.
+                at = found.start() + 1
             else:
                 at = found.end(1)  # A title or a number may have passed for the first row.
 
