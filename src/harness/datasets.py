@@ -3,14 +3,13 @@
 import io
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from harness.errors import InputError, PlayfieldError
-from harness.paths import cache_folder
+from harness.paths import cache_folder, scratch_folder
 from harness.terminal import progress
 
 
@@ -52,8 +51,8 @@ def is_fetched(data_set: DataSet) -> bool:
 def fetch(data_set: DataSet, url: str) -> None:
     """Download, unpack and check. A failure leaves what was in the cache as it was."""
     data_set.folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=data_set.folder.parent, prefix=".fetching-") as staging:
-        download, unpacked = Path(staging, "download"), Path(staging, "unpacked")
+    with scratch_folder(data_set.folder.parent) as staging:
+        download, unpacked = staging / "download", staging / "unpacked"
         unpacked.mkdir()
         try:
             _download(url, download, data_set)
@@ -66,7 +65,7 @@ def fetch(data_set: DataSet, url: str) -> None:
                 f"{url} is not the {data_set.name} data set: {error} Try again, or name a mirror with --url."
             ) from error
         if data_set.folder.exists():
-            shutil.move(data_set.folder, Path(staging, "replaced"))
+            shutil.move(data_set.folder, staging / "replaced")
         os.rename(unpacked, data_set.folder)
 
 

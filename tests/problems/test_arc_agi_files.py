@@ -11,6 +11,7 @@ import pytest
 from harness import InputError
 from harness.datasets import fetch, is_fetched
 from harness.errors import PlayfieldError
+from harness.paths import scratch_folder
 from problems.arc_agi import example
 from problems.arc_agi.catalogue import EMBEDDED, list_games, read_game
 from problems.arc_agi.official import DATA_SET
@@ -106,6 +107,15 @@ def test_fetch_gets_every_game_and_runs_none(server):
     assert is_fetched(DATA_SET)
     (DATA_SET.folder / "cd34/9f/cd34.py").write_text("class Cd34: ...")
     assert not is_fetched(DATA_SET)
+
+
+def test_a_fetch_clears_away_what_a_killed_one_left(server):
+    DATA_SET.folder.parent.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(DATA_SET.folder.parent) as left:
+        pass
+    (left / "download").mkdir(parents=True)
+    fetch(DATA_SET, server.url)
+    assert not left.exists()
 
 
 def test_the_users_key_is_sent_and_not_kept(server, monkeypatch):
