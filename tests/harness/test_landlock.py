@@ -70,6 +70,8 @@ def test_files_outside_keep_their_contents_modes_and_times(lab, policy, abi):
         "os.fchmod(os.open('d/a', 0), 0o600); os.chmod('a', 0o640, dir_fd=os.open('d', 0), follow_symlinks=False)",
         "os.utime('d/a', (5, 7)); assert os.stat('d/a').st_mtime == 7; os.utime('link', follow_symlinks=False)",
         "import ssl; found = ssl.get_default_verify_paths().cafile; found and open(found).read()",
+        "import termios; fcntl.ioctl(os.pipe()[0], termios.FIONREAD, bytes(4))",
+        "subprocess.run(['cp', '-a', 'd', 'copy'], check=True)",
         "import mimetypes; mimetypes.init()",
         "import shutil; shutil.copytree('d', os.environ['TMPDIR'] + '/d')",
     ]
@@ -87,6 +89,8 @@ def test_files_outside_keep_their_contents_modes_and_times(lab, policy, abi):
         "os.utime('link', (1, 1))",
         "os.setxattr('link', 'user.mark', b'1')",
         "fcntl.ioctl(os.open('link', 0), 0x40086602, bytes(8))",
+        "fcntl.ioctl(os.open('link', 0), 0x80086601, bytes(8))",  # Harmless, and denied with its whole family.
+        "fcntl.fcntl(os.open('link', 0), 1036, (2).to_bytes(8, sys.byteorder))",
         "os.open('setuid', os.O_CREAT | os.O_WRONLY, 0o4755)",
         f"open('/dev/shm/playfield-test-{os.getpid()}', 'x')",
     ]

@@ -27,7 +27,9 @@ _SETTINGS = (
 _ABOUT_THE_MACHINE = ("cpuinfo", "meminfo", "stat", "sys/vm", "sys/kernel/osrelease", "devices", "modules", "driver")
 
 WEAKER = (
-    "The names, sizes and times of files can be seen anywhere; only their contents are hidden.",
+    "The names, sizes and times of files, and the targets of links, can be seen anywhere; only contents are hidden.",
+    "So a controller can read what its agent left in the workspace's names and links, which no size cap counts.",
+    "Reading a file can move its access time, so an episode can leave marks for later ones.",
     "An agent sees the command lines of other processes.",
     "Processes and temporary files are capped by sampling, so a burst can overshoot.",
     "The gateway listens on this machine's loopback interface, where only its token keeps other users out.",

@@ -12,16 +12,20 @@ SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _CLONE_NEWUSER, _AF_NETLINK, _MSG_FASTOPEN, _SOCKET_TYPE = 0x10000000, 16, 0x20000000, 0xF
 _ACCESS_MODE, _O_TRUNC, _CREATES, _SET_ID = 3, 0o1000, 0o100 | 0o20000000, 0o6000
 _F_SETOWN, _F_SETOWN_EX, _PR_SET_DUMPABLE, _NEW_LISTENER = 8, 15, 4, 8
-# These alter a file that is open for reading only, type at a terminal, or aim SIGIO at a process.
-_IOCTLS = {
-    "FS_IOC_SETFLAGS": 0x40086602,
-    "FS_IOC_SETVERSION": 0x40087602,
-    "FS_IOC_FSSETXATTR": 0x401C5820,
-    "FS_IOC_ENABLE_VERITY": 0x40806685,
-    "FS_IOC_SET_ENCRYPTION_POLICY": 0x800C6613,
-    "TIOCSTI": 0x5412,
-    "FIOSETOWN": 0x8901,
-    "SIOCSPGRP": 0x8902,
+_F_SET_RW_HINT, _IOCTL_FAMILY = 1036, 0xFF00
+# These type at a terminal, or aim SIGIO at a process.
+_IOCTLS = {"TIOCSTI": 0x5412, "FIOSETOWN": 0x8901, "SIOCSPGRP": 0x8902}
+# Landlock checks none of a file system's own requests, and many alter what is open for reading only: they set a
+# file's flags or version, or make a subvolume or a snapshot in a folder.
+_FILE_SYSTEM_IOCTLS = {
+    "ext4, Lustre and all": ord("f"),
+    "versions": ord("v"),
+    "XFS": ord("X"),
+    "FAT": ord("r"),
+    "Btrfs": 0x94,
+    "Ceph": 0x97,
+    "bcachefs": 0xBC,
+    "F2FS": 0xF5,
 }
 _DENY, _ABSENT, _NO_SOCKET, _PRETEND = fail(errno.EPERM), fail(errno.ENOSYS), fail(errno.EACCES), fail(0)
 
@@ -38,6 +42,7 @@ def for_every_sandbox(*, ip_sockets: bool) -> bytes:
         # Programs fall back to an older call, or to a file, when told that these do not exist.
         on("clone3 io_uring_setup memfd_create memfd_secret", _ABSENT),
         on("setxattr lsetxattr fsetxattr setxattrat", fail(errno.EOPNOTSUPP)),
+        on("fcntl", argument(1), when(_F_SET_RW_HINT, _DENY)),  # It stays with a file, even on a read-only mount.
         on("prlimit64 sched_setaffinity", argument(0), when(0, ALLOW), _DENY),
         on("clone", argument(0), when_any(_CLONE_NEWUSER, _DENY)),
         on("socket", argument(0), *(when(family, ALLOW) for family in families), _NO_SOCKET),
@@ -52,6 +57,8 @@ def without_namespaces(abi: int, *, sockets: bool, listens: bool) -> bytes:
     streams = (argument(1, _SOCKET_TYPE), when(socket.SOCK_STREAM, ALLOW), when(socket.SOCK_SEQPACKET, ALLOW))
     tcp = (argument(1, _SOCKET_TYPE), when(socket.SOCK_STREAM, argument(2), when(0, ALLOW), when(6, ALLOW)), _NO_SOCKET)
     by_family = (argument(0), when(socket.AF_UNIX, *streams, _NO_SOCKET), when(_AF_NETLINK, _NO_SOCKET), *tcp)
+    requests = (when(request, _DENY) for request in _IOCTLS.values())
+    families = (when(family << 8, fail(errno.ENOTTY)) for family in _FILE_SYSTEM_IOCTLS.values())
     aims_signals = (argument(1), when(_F_SETOWN, _DENY), when(_F_SETOWN_EX, _DENY))
     return program(
         on("socket", *(by_family if sockets else [_NO_SOCKET])),
@@ -64,7 +71,7 @@ def without_namespaces(abi: int, *, sockets: bool, listens: bool) -> bytes:
         on("removexattr lremovexattr fremovexattr removexattrat file_setattr", fail(errno.EOPNOTSUPP)),
         on("openat2 fchmodat2 utime utimes futimesat", _ABSENT),
         on("chown lchown fchown fchownat", _PRETEND),
-        on("ioctl", argument(1), *(when(request, _DENY) for request in _IOCTLS.values())),
+        on("ioctl", argument(1), *requests, argument(1, _IOCTL_FAMILY), *families),
         on("open", *_opening(1)),
         on("openat", *_opening(2)),
         on("creat mknod", argument(1), when_any(_SET_ID, _DENY)),
