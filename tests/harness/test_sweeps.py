@@ -1,10 +1,14 @@
 """Sweeps on this machine: attempts, failures, resuming, and the cost cap."""
 
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from hydra.core.hydra_config import HydraConfig
 
 from harness import InputError
 from harness.cli.main import _dispatch
@@ -38,13 +42,41 @@ def test_every_attempt_of_every_seed_has_a_seed_of_its_own():
     assert (seeds, len(set(times))) == (("s0", "s1", "s2", "s3"), 1)
 
 
-def test_a_preset_can_be_a_sweep(lab):
+def test_a_preset_can_be_a_sweep(lab, monkeypatch):
+    monkeypatch.setattr(HydraConfig.instance(), "cfg", None)  # As in a new process.
     sweeper = "{mode: MULTIRUN, sweeper: {params: {seed: '4,5'}}}"
     lab.write("mine/experiment/two.yaml", f"# @package _global_\nhydra: {sweeper}")
     planned = plan(
         ["experiment=two", "experiment_name=${hydra:runtime.choices.experiment}"], lab.folder / "mine", multirun=False
     )
     assert [(settings.seed, settings.experiment_name) for _, settings in planned.jobs] == [(4, "two"), (5, "two")]
+
+
+@pytest.mark.parametrize("is_sweep", [False, True])
+def test_hydras_callbacks_variables_and_folders_hold_for_each_job(lab, playfield, monkeypatch, is_sweep):
+    calls = []
+
+    class Recorder:
+        def __getattr__(self, name):
+            return lambda **_: calls.append((name.removeprefix("on_"), os.environ.get("JOB_SEED")))
+
+    monkeypatch.setitem(sys.modules, "recording", SimpleNamespace(Recorder=Recorder))
+    settings = [
+        "dry_run=true",
+        "+hydra.callbacks.mine._target_=recording.Recorder",
+        "+hydra.job.env_set.JOB_SEED=${seed}",
+    ]
+    if is_sweep:
+        settings[-1] += "_${hydra:job.num}"
+        playfield("run", "-m", "seed=4,5", "parallel_workers=2", "hydra.sweep.subdir=${hydra.job.num}", *settings)
+        jobs = [("job_start", "4_0"), ("job_end", None), ("job_start", "5_1"), ("job_end", None)]
+        assert calls == [("multirun_start", None), *jobs, ("multirun_end", None)]
+    else:
+        folders = ["hydra.run.dir=out/${hydra:job.name}", "output_root=${hydra:runtime.output_dir}"]
+        result = playfield("run", "seed=4", "hydra.output_subdir=saved", *folders, *settings)
+        assert calls == [("run_start", None), ("job_start", "4"), ("job_end", None), ("run_end", None)]
+        assert Path(result["run"]).is_relative_to(lab.folder / "out/playfield")
+        assert (lab.folder / "out/playfield/saved/config.yaml").exists()
 
 
 @pytest.mark.slow

@@ -58,8 +58,7 @@ def _launch(
     planned = plan(overrides, folder, multirun=arguments.multirun)
     if not planned.is_sweep:
         ((own_overrides, settings),) = planned.jobs
-        with env_override(planned.config.hydra.job.env_set):
-            return _end(arguments, job(settings) | {"overrides": own_overrides})
+        return _end(arguments, planned.carry_out_alone(partial(job, settings)) | {"overrides": own_overrides})
     with env_override(planned.config.hydra.job.env_set):
         for _, settings in planned.jobs:
             check(settings)

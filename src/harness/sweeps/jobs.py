@@ -1,15 +1,19 @@
 """One job of a sweep. It takes its run up from wherever it is, so it may be started any number of times."""
 
+import copy
+import os
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import env_override
-from omegaconf import DictConfig
+from hydra.core.utils import JobReturn, JobStatus, env_override, run_job
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
 
 from harness.errors import PlayfieldError
 from harness.running.resuming import take_up
@@ -32,6 +36,32 @@ def carry_out(run: Path, overrides: Sequence[str], cancel: threading.Event | Non
                 folder.fail(str(failure))
             return failure
     return None
+
+
+def settle(config: DictConfig, number: int | None) -> None:
+    """Fill in what Hydra knows only once a job starts. A run that is no sweep has no number."""
+    hydra = config.hydra
+    if number is not None:
+        hydra.job.id = hydra.job.num = number
+    HydraConfig.instance().set_config(copy.deepcopy(config))  # For ${hydra:...}.
+    folder = hydra.run.dir if number is None else os.path.join(hydra.sweep.dir, str(hydra.sweep.subdir))
+    hydra.runtime.output_dir = os.path.abspath(folder)
+    if hydra.job.env_set:
+        HydraConfig.instance().set_config(copy.deepcopy(config))
+        OmegaConf.resolve(hydra.job.env_set)
+
+
+def as_hydra_job(context: HydraContext, config: DictConfig, work: Callable[[], object], *, in_sweep: bool) -> JobReturn:
+    """With its callbacks, logging, variables and working folder. These are the whole process's, so one at a time."""
+    folder, subfolder = ("hydra.sweep.dir", "hydra.sweep.subdir") if in_sweep else ("hydra.run.dir", None)
+    return run_job(lambda _: work(), config, folder, subfolder, context)
+
+
+def value_of(returned: JobReturn) -> Any:
+    """Without the line that Hydra adds to an error."""
+    if returned.status == JobStatus.FAILED:
+        raise returned._return_value
+    return returned._return_value
 
 
 def _explained(error: Exception) -> PlayfieldError:

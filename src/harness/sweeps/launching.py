@@ -8,8 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
@@ -27,8 +25,7 @@ _UNDER_WAY = ("waiting", "running")
 _SECONDS_BETWEEN_LOOKS, _SECONDS_FOR_A_WORKER_TO_START = 1, 10
 
 
-def launch(loader: ConfigLoader, config: DictConfig, jobs: list[Job], overrides: Sequence[str]) -> None:
-    context = HydraContext(config_loader=loader, callbacks=Callbacks(config))
+def launch(context: HydraContext, config: DictConfig, jobs: list[Job], overrides: Sequence[str]) -> None:
     with ExitStack() as engine:
         environment = engine.enter_context(ray_cluster(config.hydra.launcher)) if is_ray(config.hydra.launcher) else {}
         for rounds_left in reversed(range(_ROUNDS)):

@@ -1,22 +1,25 @@
 """Turns a command line into jobs, and the jobs into run folders that wait."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
+from hydra._internal.callbacks import Callbacks
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from harness.config import config_loader, load_whole, settings_from
+from harness.config import CONFIG_NAME, config_loader, hydra_session, load_whole, settings_from
 from harness.errors import InputError
 from harness.settings import RunSettings
 from harness.splits.key import find_or_make_key
 from harness.store.run_folder import RunFolder, claim, link_as_latest
 from harness.store.sweep_folder import Job, SweepFolder
+from harness.sweeps.jobs import as_hydra_job, settle, value_of
 from harness.terminal import progress
 
 
@@ -28,6 +31,16 @@ class Plan:
     """The first job's, with Hydra's own settings."""
     is_sweep: bool
     config_dir: Path | None
+    loader: ConfigLoader
+
+    def carry_out_alone(self, work: Callable[[], Any]) -> Any:
+        """For a plan that is no sweep."""
+        with hydra_session([], self.config_dir):
+            callbacks = Callbacks(self.config)
+        callbacks.on_run_start(self.config, config_name=CONFIG_NAME)
+        returned = as_hydra_job(HydraContext(self.loader, callbacks), self.config, work, in_sweep=False)
+        callbacks.on_run_end(self.config, config_name=CONFIG_NAME, job_return=returned)
+        return value_of(returned)
 
     def write(self, **facts: str) -> SweepFolder:
         key, hydra = find_or_make_key(), self.config.hydra
@@ -36,7 +49,7 @@ class Plan:
         for overrides, settings in self.jobs:
             with RunFolder.create(settings, key, path, **facts) as folder:
                 jobs.append(Job(folder.path.resolve(), overrides))
-        sweep = SweepFolder(path, jobs, list(hydra.overrides.hydra), self.config_dir and self.config_dir.resolve())
+        sweep = SweepFolder(path, jobs, _as_given(hydra.overrides.hydra), self.config_dir and self.config_dir.resolve())
         sweep.write(key)
         link_as_latest(path)
         return sweep
@@ -51,9 +64,10 @@ def plan(overrides: Sequence[str], config_dir: Path | None, *, multirun: bool) -
             choices = _expand(loader, [*_sweeper_params(config), *others])
         else:
             choices = [others]
+        settle(config, 0 if multirun or not is_here(config) else None)
 
         def settings_of(job: list[str]) -> RunSettings:
-            is_composed = job == list(config.hydra.overrides.task)
+            is_composed = job == _as_given(config.hydra.overrides.task)
             composed = config if is_composed else loader.load_sweep_config(config, job)
             settings = settings_from(composed)
             OmegaConf.copy_cache(composed, config)  # So that ${now:...} is the same in every job.
@@ -66,7 +80,7 @@ def plan(overrides: Sequence[str], config_dir: Path | None, *, multirun: bool) -
                 attempts = _attempts(job, settings)
                 jobs += [(one, settings_of(one)) for one in attempts] if attempts else [(job, settings)]
                 advance(1)
-        return Plan(jobs, config, multirun or len(jobs) > 1 or not is_here(config), config_dir)
+        return Plan(jobs, config, multirun or len(jobs) > 1 or not is_here(config), config_dir, loader)
 
 
 def is_here(config: DictConfig) -> bool:
@@ -79,6 +93,11 @@ def split_overrides(loader: ConfigLoader, overrides: Sequence[str]) -> tuple[lis
     parsed = OverridesParser.create(loader).parse_overrides(list(overrides))
     own = [str(one.input_line) for one in parsed if one.is_hydra_override()]
     return own, [override for override in overrides if override not in own]
+
+
+def _as_given(overrides: ListConfig) -> list[str]:
+    """Reading them one by one would fill in each ${...} with the first job's value, or fail to."""
+    return cast(list[str], OmegaConf.to_container(overrides, resolve=False))
 
 
 def _expand(loader: ConfigLoader, overrides: list[str]) -> list[list[str]]:

@@ -6,10 +6,14 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from hydra._internal.callbacks import Callbacks
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.utils import env_override
+from hydra.types import HydraContext
+from omegaconf import DictConfig
 
 from harness.audit.closing import AUDIT_FILE
-from harness.config import config_loader, load_whole
+from harness.config import CONFIG_NAME, config_loader, load_whole
 from harness.errors import InputError, PlayfieldError
 from harness.running.experiment import Result
 from harness.running.resuming import stored_settings
@@ -19,10 +23,10 @@ from harness.store.files import Damaged, read_json
 from harness.store.liveness import holding, is_held
 from harness.store.run_folder import DONE, FORMAT, RUN_FILE, read_record, result_of
 from harness.store.sweep_folder import Job, SweepFolder
-from harness.sweeps.jobs import carry_out
+from harness.sweeps.jobs import as_hydra_job, carry_out, settle, value_of
 from harness.sweeps.launching import launch
 from harness.sweeps.planning import is_here, split_overrides
-from harness.terminal import note
+from harness.terminal import note, progress
 
 
 class Sweep:
@@ -60,11 +64,16 @@ class Sweep:
             jobs = [Job(job.run, [] if is_anew else job.overrides) for job, _ in pending]
             own = given if is_anew else [*folder.hydra_overrides, *given]
             config = load_whole(loader, [*own, f"hydra.sweep.dir={_quoted(folder.path)}", *jobs[0].overrides])
-            if not is_here(config):
-                launch(loader, config, jobs, overrides)
-                return
-        with env_override(config.hydra.job.env_set):
-            self._here(pending, overrides)
+            configs = _configs(loader, config, jobs) if is_here(config) else []
+            for (job, _), one in zip(pending, configs, strict=False):
+                settle(one, folder.jobs.index(job))
+            context = HydraContext(loader, Callbacks(config))
+            context.callbacks.on_multirun_start(config, config_name=CONFIG_NAME)
+            if not configs:
+                launch(context, config, jobs, overrides)
+        if configs:
+            self._here(context, configs, pending, overrides)
+        context.callbacks.on_multirun_end(config, config_name=CONFIG_NAME)
 
     def _pending(self, overrides: Sequence[str]) -> list[tuple[Job, RunSettings]]:
         pending = []
@@ -84,7 +93,13 @@ class Sweep:
             raise next(iter(self._failures.values()))
         return pending
 
-    def _here(self, pending: list[tuple[Job, RunSettings]], overrides: Sequence[str]) -> None:
+    def _here(
+        self,
+        context: HydraContext,
+        configs: list[DictConfig],
+        pending: list[tuple[Job, RunSettings]],
+        overrides: Sequence[str],
+    ) -> None:
         def one(job: Job) -> None:
             if self._cancel.is_set():
                 return
@@ -95,11 +110,18 @@ class Sweep:
                 self._report(job)
 
         width = min(max(1, settings.parallel_workers // len(settings.problem.tasks)) for _, settings in pending)
+        first, *others = (dict(config.hydra.job.env_set) for config in configs)
+        if width > 1 and (context.callbacks.callbacks or any(other != first for other in others)):
+            note("Jobs with Hydra callbacks, or with variables of their own, run one after another.")
+            width = 1
         if width > 1:
-            side_by_side([partial(one, job) for job, _ in pending], width, self._cancel)
-        else:  # In this thread, where Ctrl-C also ends the reading of a large data set.
-            for job, _ in pending:
-                one(job)
+            with env_override(first):
+                side_by_side([partial(one, job) for job, _ in pending], width, self._cancel)
+            return
+        # In this thread, where Ctrl-C also ends the reading of a large data set.
+        for (job, _), config in zip(pending, configs, strict=True):
+            if not self._cancel.is_set():
+                value_of(as_hydra_job(context, config, partial(one, job), in_sweep=True))
 
     def _report(self, job: Job) -> None:
         try:
@@ -115,6 +137,16 @@ class Sweep:
         with self._lock:
             self._results[job.run] = result | {"overrides": job.overrides}
             self._on_result(self._results[job.run])
+
+
+def _configs(loader: ConfigLoader, first: DictConfig, jobs: list[Job]) -> list[DictConfig]:
+    """All before the first job starts, since their files may be edited while it runs."""
+    configs = [first]
+    with progress("Preparing the jobs", len(jobs) - 1) as advance:
+        for job in jobs[1:]:
+            configs.append(loader.load_sweep_config(first, job.overrides))
+            advance(1)
+    return configs
 
 
 def _quoted(path: Path) -> str:
