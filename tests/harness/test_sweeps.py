@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +13,9 @@ from hydra.core.hydra_config import HydraConfig
 
 from harness import InputError
 from harness.cli.main import _dispatch
+from harness.running.budget import Budget
 from harness.running.experiment import check_run
+from harness.settings import Limits
 from harness.sweeps.planning import plan
 from models import PRICE, Model, do, overrides_for
 from support import EXIT, Outcome, controller, wait_until
@@ -139,6 +142,16 @@ def test_one_cost_cap_stops_a_sweep_without_scoring_whom_it_stopped(playfield):
         assert len(model.calls) == 2
         assert states(playfield("resume", result["sweep"], "limits.max_sweep_cost_usd=1")) == ["finished"] * 3
     assert sum(run.task_record["spent"]["tokens"] for run in runs) == model.tokens
+
+
+@pytest.mark.parametrize("caps", [{}, {"max_cost_usd": 5}, {"max_sweep_cost_usd": 5}])
+def test_a_cost_that_becomes_unknown_does_not_lift_a_cap(caps):
+    budget = Budget(Limits(**caps), None, threading.Event())
+    budget.spend_tokens(10, 1.0, estimated=False)
+    assert budget.may_ask_the_model()
+    budget.spend_tokens(10, None, estimated=False)
+    assert budget.may_ask_the_model() == (not caps)
+    assert ("agent.price.cache_write" in (budget.failure or "")) == bool(caps)
 
 
 def test_a_cost_cap_needs_prices(lab):

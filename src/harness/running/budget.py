@@ -11,6 +11,10 @@ from harness.errors import Refusal
 from harness.settings import Limits
 
 _SECONDS_TO_FINISH_A_TOOL = 5
+_NO_PRICE = (
+    "the provider counted tokens that have no price, so the cap on cost cannot be kept. "
+    "Start a new run with agent.price.cache_write set."
+)
 INTERRUPTIONS = ("interrupted", "agent_api", "usage_limit", "sweep_cost_limit", "loop_crash")
 """After one of these a resumed agent goes on. Any other reason was its own end."""
 
@@ -114,6 +118,9 @@ class Budget:
 
     def may_ask_the_model(self) -> bool:
         self._stop_at_the_models_limits()
+        is_capped = self._limits.max_cost_usd or self._limits.max_sweep_cost_usd
+        if self.stop_reason() is None and is_capped and self.cost_usd is None:  # Else nothing would stop it.
+            self.fail("agent_api", _NO_PRICE)
         # What others spent must not lower this agent's score, so it gets none until it can go on.
         if self.stop_reason() is None and (objection := self.shared_cap()):
             self.fail("sweep_cost_limit", objection)
