@@ -122,7 +122,8 @@ def test_the_best_validation_is_exported_even_if_a_worse_one_follows(yard, tmp_p
 
     from agents.sequence_learners.loop import Counts
 
-    learner = yard.learner("dqn", steps=128, steps_per_call=32, learning_starts=0, validation={"every": 32})
+    sizes = {"steps": 128, "steps_per_call": 32, "learning_starts": 0, "train_starts": 8, "valid_starts": 2}
+    learner = yard.learner("dqn", **sizes, validation={"every": 32})
     scores, biases = iter([(1, 9), (2, 1), (2, 3), (2, 2)]), []
     learner._validate = lambda *_: Counts(1, 1, 4, *next(scores))
     for number in range(4):
