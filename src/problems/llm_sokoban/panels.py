@@ -1,4 +1,4 @@
-"""The dialogue, beside the board in the viewer's player."""
+"""The dialogue, beside the board in the viewer's player, which itself shows the next reply."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,8 +18,6 @@ def _step(data: PanelData, row: dict[str, Any], step: int) -> Iterator[Block]:
         yield Text(
             _SPEAKERS[message["role"]], message["content"], style="code" if message["role"] == "user" else "plain"
         )
-    for reply in row["actions"][step : step + 1]:
-        yield Text("Reply", reply)
 
 
 PANELS = (Panel("Dialogue", step=_step),)
