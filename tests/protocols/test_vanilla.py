@@ -264,7 +264,9 @@ def test_a_forged_live_result_does_not_verify(lab):
 
 
 def test_a_killed_run_rebuilds_the_live_game_and_goes_on(lab):
-    script = lab.write("script.sh", "\n# %%\n".join([plays(3, 3), "[ -e begun ] || { touch begun; sleep 600; }", plays(3, 3, 3, 3)]))
+    script = lab.write(
+        "script.sh", "\n# %%\n".join([plays(3, 3), "[ -e begun ] || { touch begun; sleep 600; }", plays(3, 3, 3, 3)])
+    )
     with lab.start("run", "protocol=vanilla", SINGLE, corridor(lab), f"agent.script={script}") as process:
         wait_until(lambda: list(lab.folder.glob("experiments/dev/latest/*/workspace/begun")))
         process.kill()
