@@ -20,7 +20,7 @@ RUN_EXTRAS := $(filter arc $(CPU_EXTRAS),$(subst _, ,$(PROBLEM)))
 IS_CHOSEN = $(filter $(1),$(subst $(COMMA), agent=,$(filter agent=%,$(WORDS))) $(filter experiment=% protocol=%,$(WORDS)))
 PROGRAM = $(if $(call IS_CHOSEN,agent=$(1)),$(if $(shell command -v $(2))$(filter agent.program=%,$(WORDS)),,$(1)))
 RUN_EXTRAS += $(call PROGRAM,claude,claude) $(call PROGRAM,codex,codex) $(call PROGRAM,alan,alancode)
-JAX_TRAINERS := looped_actor gps dqn dar temporl
+JAX_TRAINERS := looped_actor gps gps_e2e dqn dar temporl
 RUN_EXTRAS += $(if $(call IS_CHOSEN,$(foreach name,$(JAX_TRAINERS) mazes,agent=$(name) experiment=$(name)%)),jax)
 RUN_EXTRAS += $(if $(call IS_CHOSEN,experiment=llm_sokoban_qwen),vllm)
 RUN_EXTRAS += $(if $(call IS_CHOSEN,agent=sft agent=grpo protocol=recipe experiment=llm_sokoban% experiment=recipe%),torch)
