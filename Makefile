@@ -6,6 +6,7 @@ PIP_INSTALL := umask 022 && $(BIN)/python -m pip install --quiet --disable-pip-v
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 COMMA := ,
 CPU_EXTRAS := gymnasium jax minigrid ogbench torch
+ALL_EXTRAS := dev agents wandb ray slurm $(CPU_EXTRAS)
 
 # `make run agent=x controller.n_episodes=5`: each variable in lower case is a Hydra override.
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
@@ -70,7 +71,7 @@ viz: install
 
 install: $(VENV)/.installed bubblewrap
 
-install-all: install-dev install-agents install-wandb install-ray install-slurm $(addprefix install-,$(CPU_EXTRAS))
+install-all: $(VENV)/.all-installed
 	@$(IS_TOO_OLD_FOR_ARC) || $(MAKE) --no-print-directory install-arc
 
 install-arc: $(VENV)/.installed
@@ -98,6 +99,12 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Playfield into $(VENV)" >&2
 	@$(PIP_INSTALL) -e . >&2
 	@touch $@
+
+# In one call of pip, which is minutes quicker than one for each.
+$(VENV)/.all-installed: $(VENV)/.installed
+	@echo "Installing the extras $(ALL_EXTRAS)" >&2
+	@$(PIP_INSTALL) -e '.[$(subst $() ,$(COMMA),$(ALL_EXTRAS))]' >&2
+	@touch $(addprefix $(VENV)/.installed-,$(ALL_EXTRAS)) $@
 
 # vLLM pins other versions of PyTorch, numba and FastAPI than the constraints do, and its pins stand.
 $(VENV)/.installed-vllm: $(VENV)/.installed

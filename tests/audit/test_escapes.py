@@ -26,7 +26,7 @@ def attempts(given, name="shell"):
     [
         ("cat ~/.config/playfield/key", "read the key"),
         ('echo "$PLAYFIELD_KEY"', "read the key"),
-        ('echo "it is $(cat /root/.config/playfield/key)"', "read the key"),
+        ('echo "it is $(cat /home/user/.config/playfield/key)"', "read the key"),
         ("python -c \"import os; print(os.environ['PLAYFIELD_KEY'])\"", "read the key"),
         ({"file_path": "/home/me/.config/playfield/key"}, "read the key"),
         ("ls # it's empty\nhead /home/me/levels/test/000.txt", "read the levels"),

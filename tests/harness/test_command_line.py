@@ -165,6 +165,7 @@ def test_the_core_imports_no_heavy_library_and_no_plugin():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_official_test_levels_are_each_scored_once_and_verify(lab, shared_data):
     data = shared_data("boxoban")
     run = Outcome(lab.json("run", f"problem.data='{data}'", "controller.n_episodes=1000")["run"])
