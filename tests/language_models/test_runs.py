@@ -12,6 +12,7 @@ import pytest
 from harness.audit.run import audit_run
 from harness.errors import InputError
 from harness.running.experiment import check_run
+from harness.running.resuming import stored_settings
 from harness.store.verify import verify
 from language_models.conftest import GRPO, TINY, problem_and_splits
 from language_models.test_lessons import boards_in, held_out_families
@@ -51,6 +52,7 @@ def test_sft_then_grpo_is_exported_and_scored_in_the_sandbox(lab):
     assert [(event["stage"], event["update"]) for event in outcome.events("validation")] == [("sft", 3), ("grpo", 5)]
     assert (outcome.task_record["stop_reason"], outcome.task_record["agent"]["caveat"]) == ("real_action_limit", None)
     assert len([*(outcome.task / "agent").glob("[bc]*/[0-9]*")]) == 3
+    assert stored_settings(outcome.path, outcome.record, ["agent.generation.batch=2"]).agent.generation.batch == 2
     problem, splits = problem_and_splits()
     shown = {problem.family(board) for board in boards_in(outcome.task / "agent/boards.jsonl")}
     assert len(shown) > 10

@@ -7,12 +7,15 @@ from random import Random
 
 import pytest
 
-from harness import Refusal, UntrustedFolder, python_files
+from harness import Baseline, Refusal, UntrustedFolder, python_files
 from harness.audit.run import audit_run
 from harness.store.verify import verify
+from models import backend, do
+from models import run as run_with_model
 from protocols.recipe import weights
 from protocols.recipe.source import encoded_data, read_recipe
 from recipe.conftest import SUBMIT, Kitchen, trains
+from recipe.toy_baseline import Toy
 from support import ROOT, Lab, Outcome, wait_until, writes
 
 slow = pytest.mark.slow
@@ -150,6 +153,19 @@ def test_the_scripted_agent_improves_on_the_baseline(kitchen):
 
     assert (run.summary()["solved"], run.summary()["example_given"]) == (8, True)
     assert findings(run.path) == []
+
+
+@pytest.mark.parametrize(
+    "name", [backend("claude"), *(backend(name, pytest.mark.exhaustive) for name in ("codex", "alan", "chat"))]
+)
+def test_a_real_agent_program_reads_the_model_and_submits_a_recipe(lab, canary_keys, monkeypatch, name):
+    monkeypatch.setattr(Baseline, "of", lambda trainer, options, run, *_, gpu: Toy.baseline(None, run))
+    look = 'cat "$PLAYFIELD_MODEL/chat_template.jinja" > seen'
+    steps = [do(look), do(trains("save('out', 10); publish('out', 1)") + SUBMIT), do(f"{CONTROL} ExitTask")]
+    run, _ = run_with_model(lab, name, steps, "problem=llm_sokoban", "protocol=recipe")
+
+    assert (run.workspace / "seen").read_text() == "ours"
+    assert (run.summary()["solve_rate"], findings(run.path)) == (1, [])
 
 
 @slow
