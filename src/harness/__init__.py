@@ -17,6 +17,7 @@ from harness.engine.worker import Allowance, Fault
 from harness.errors import InputError, InvalidAction, ProviderError, Refusal, unknown_name
 from harness.nesting import is_too_deep
 from harness.panels import Block, Facts, Film, Link, Panel, PanelData, Pictures, Plot, Series, Table, Text
+from harness.paths import scratch_folder
 from harness.problem import Extra, Files, Finder, Game, Json, Problem
 from harness.protocol import Command, Feature, Protocol
 from harness.results import Comparison, Results, StoredRun, StoredTask, Unreadable, compare
@@ -29,6 +30,8 @@ from harness.sandbox.command import Completed
 from harness.settings import PluginSettings, ProblemSettings, RunSettings, Settings, UserPath
 from harness.spaces import Box, Discrete
 from harness.splits.sources import Generated, LevelFiles, Listed, OfficialSplits, Seeded, Source
+from harness.store.files import hash_tree
+from harness.store.state_file import StateFile
 from harness.store.untrusted import UntrustedFolder
 from harness.terminal import progress
 from harness.textfiles import python_files, read_text, shell_writing
@@ -98,6 +101,7 @@ __all__ = [
     "Session",
     "Settings",
     "Source",
+    "StateFile",
     "StoredRun",
     "StoredTask",
     "SubscriptionSettings",
@@ -117,10 +121,12 @@ __all__ = [
     "compare",
     "connect",
     "find_program",
+    "hash_tree",
     "is_too_deep",
     "progress",
     "python_files",
     "read_text",
+    "scratch_folder",
     "shell_writing",
     "unknown_name",
 ]

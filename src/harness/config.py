@@ -2,6 +2,7 @@
 
 import copy
 import re
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,7 @@ from harness.settings import ProblemSettings, RunSettings, Settings
 CONFIG_NAME = "config"
 _GROUPS: tuple[plugins.Kind, ...] = ("agent", "problem", "protocol")
 _LAUNCHERS = {"ray": Extra("ray", ["ray", "hydra_plugins"]), "submitit": Extra("slurm", ["submitit", "hydra_plugins"])}
+_BY_NAME = "a group is chosen by a name, such as features=none, and by nothing else. `playfield list` shows the names."
 
 S = TypeVar("S", bound=Settings)
 
@@ -61,6 +63,15 @@ def hydra_session(overrides: Sequence[str], own_folder: Path | None = None) -> I
         raise InputError(unknown_name(group or "config", name, error.options or [])) from error
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise InputError(_explain(error, overrides)) from error
+    except (ValueError, TypeError, AssertionError) as error:
+        if str(error).startswith("Config group override"):
+            raise InputError(_BY_NAME) from error
+        *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+        if not overrides or not innermost.f_globals["__name__"].startswith(("hydra.", "omegaconf.")):
+            raise
+        raise InputError(
+            f"Hydra cannot apply {' '.join(overrides)} ({error}). `playfield list` shows each setting's form."
+        ) from error
 
 
 def as_typed(override: str) -> str:
@@ -83,6 +94,8 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
     first_line = str(error).strip().partition("\n")[0]
     if first_line.startswith("Could not override '"):
         key = first_line.split("'")[1]
+        if key in (*_GROUPS, "features"):
+            return _BY_NAME
         GlobalHydra.instance().clear()
         choices = [one for one in overrides if one.partition("=")[0] in (*_GROUPS, "features") and "," not in one]
         known = list(_keys(OmegaConf.to_container(_compose(choices))))
@@ -118,7 +131,12 @@ def config_loader(overrides: Sequence[str], own_folder: Path | None) -> Iterator
 
 def load_whole(loader: ConfigLoader, overrides: Sequence[str]) -> DictConfig:
     """One job's configuration, with Hydra's own under `hydra`."""
-    return loader.load_configuration(CONFIG_NAME, list(overrides), RunMode.RUN, from_shell=False)
+    try:
+        return loader.load_configuration(CONFIG_NAME, list(overrides), RunMode.RUN, from_shell=False)
+    except KeyError as error:
+        if isinstance(error, OmegaConfBaseException):
+            raise
+        raise InputError(f"hydra.job.env_copy names {error}, which is not set. Set it, or leave it out.") from error
 
 
 def settings_from(config: DictConfig) -> RunSettings:
@@ -137,7 +155,7 @@ def settings_from_values(values: Any) -> RunSettings:
     for kind in _GROUPS:
         if not isinstance(values.get(kind), dict) or "name" not in values[kind]:
             raise InputError(f"no {kind} is chosen. Set {kind} to one of: {', '.join(plugins.names(kind))}.")
-        plugin = plugins.load(kind, values[kind]["name"])
+        plugin = plugins.load(kind, str(values[kind]["name"]))
         values[kind] = validate(plugin.settings_class, values[kind], kind)
     values["features"] = {
         name: validate(plugins.load("feature", name).settings_class, options or {}, f"features.{name}")

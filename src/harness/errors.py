@@ -16,6 +16,20 @@ class InputError(PlayfieldError):
     exit_status = 2
 
 
+class Unreadable(InputError):
+    """Something in a run folder is missing, damaged or refused."""
+
+
+class NewerFormat(Unreadable):
+    """A later Playfield wrote it, so it is neither used, nor changed, nor taken for damaged."""
+
+    def __init__(self, what: object, found: int, newest: int) -> None:
+        super().__init__(what, found, newest)
+
+    def __str__(self) -> str:
+        return "{} has format {}, and this Playfield reads up to {}. Upgrade it.".format(*self.args)
+
+
 class SandboxError(PlayfieldError):
     """A sandbox could not be started, or broke down."""
 

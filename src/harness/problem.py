@@ -197,7 +197,7 @@ class Problem(ABC, Generic[S]):
         """A picture of a frame alone, which a model may have made up: it may raise for one that makes no sense."""
         return None
 
-    def finder(self, starts: Sequence[Json]) -> Finder | None:
+    def finder(self, starts: Iterable[Json]) -> Finder | None:
         """For the audit: finds positions of the same sizes as these starts, in text whose escapes are undone.
 
         Give one only if play on `train` can never show a test start, or honest runs would have findings.

@@ -1,9 +1,9 @@
-"""Notes and progress, on standard error. Safe to use from several threads."""
+"""Text for a terminal. Notes and progress go to standard error, and are safe to use from several threads."""
 
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from rich.console import Console, RenderableType
@@ -47,6 +47,12 @@ _bars_lock = threading.Lock()
 def printable(text: str) -> str:
     """Replace control characters, so that text from a model or a file can't drive the terminal."""
     return _CONTROL_CHARACTERS.sub("\ufffd", text)
+
+
+def columns(rows: Iterable[tuple[str, ...]], indent: str = "  ") -> list[str]:
+    table = list(rows)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in table]
 
 
 def note(text: str) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.store.files import write_json
+from harness.audit.report import FORMAT
+from harness.errors import NewerFormat
+from harness.store.files import MALFORMED, Damaged, read_json, write_json
 from harness.terminal import note, printable
 
 AUDIT_FILE = "audit.json"
@@ -24,6 +26,19 @@ def close_with_audit(result: dict[str, Any], data: str | None) -> dict[str, Any]
     except (Exception, KeyboardInterrupt) as error:
         note(f"The short audit failed ({type(error).__name__}). The run is unharmed: `playfield audit` tries again.")
     return result
+
+
+def stored_audit(run: Path) -> dict[str, Any] | None:
+    """The short audit of a run that another process ended, if it can be shown."""
+    try:
+        audit = read_json(run / AUDIT_FILE, FORMAT)
+        list(closing_lines({"audit": audit}))
+    except NewerFormat as error:
+        note(str(error))
+        return None
+    except (Damaged, *MALFORMED):
+        return None
+    return audit
 
 
 def closing_lines(result: dict[str, Any]) -> Iterator[str]:

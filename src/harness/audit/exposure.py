@@ -1,6 +1,5 @@
 """What the agent was served, and what lay in all that it wrote or could read."""
 
-import hmac
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -23,7 +22,7 @@ from harness.results.plain import mapping
 from harness.running.training import bulk_start
 from harness.splits.splitting import Splits
 from harness.store.receipt import CONTROLLER
-from harness.store.run_folder import sign_setup
+from harness.store.run_folder import is_setup_signed
 from harness.terminal import progress
 
 _SERVED, _TRANSCRIPT = "what was served", "the transcript"
@@ -113,8 +112,7 @@ def _shared_files(task: StoredTask, key: KeySearch, gaps: list[str]) -> Iterator
     run = task.run
     if not (shared := run.config.get("sandbox_read_only")):
         return
-    signature = str(run.record.get("signature")).encode(errors="replace")
-    if key.key is None or not hmac.compare_digest(sign_setup(run.record, key.key).encode(), signature):
+    if key.key is None or not is_setup_signed(run.record, key.key):
         gaps.append("sandbox_read_only, as no key here vouches for the run's settings")
         return
     named = (run.config["output_root"], mapping(run.config.get("problem")).get("data"))

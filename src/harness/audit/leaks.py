@@ -3,15 +3,11 @@
 import base64
 import json
 import os
-import re
 from collections.abc import Iterator
 
 from harness.results.masking import Mask
 from harness.results.plain import whole
-from harness.splits.key import KEY_VARIABLE, Key, text_of_key
-
-_MADE_KEY = re.compile(rb"playfield-key-1-([0-9a-f]{64})")
-_SHORTEST = 12
+from harness.splits.key import KEY_VARIABLE, MADE_KEY, MADE_KEY_LENGTH, SHORTEST_SECRET, Key, text_of_key
 
 
 class KeySearch:
@@ -26,16 +22,16 @@ class KeySearch:
         self._forms: set[bytes] = set()
         if text is None:
             self.lack = f"the run's key is not on this machine: set {KEY_VARIABLE} to the key {fingerprint}"
-        elif len(text) < _SHORTEST:
-            self.lack = f"a key of under {_SHORTEST} characters cannot be told from ordinary text"
+        elif len(text) < SHORTEST_SECRET:
+            self.lack = f"a key of under {SHORTEST_SECRET} characters cannot be told from ordinary text"
         else:
             self._forms = set(_forms(text))
-        self.margin = max([80, *map(len, self._forms)])
+        self.margin = max([MADE_KEY_LENGTH, *map(len, self._forms)])
 
     def is_in(self, content: bytes) -> bool:
         if self.key is not None:
             return any(form in content for form in self._forms)
-        return any(Key(found[0].decode()).fingerprint == self._fingerprint for found in _MADE_KEY.finditer(content))
+        return any(Key(found[0].decode()).fingerprint == self._fingerprint for found in MADE_KEY.finditer(content))
 
     def hide(self, text: str) -> str:
         content = self._mask.apply(whole(text).encode())
@@ -46,7 +42,7 @@ class KeySearch:
 
 def _forms(text: str) -> Iterator[bytes]:
     plain = os.fsencode(text)
-    secret = made[1] if (made := _MADE_KEY.fullmatch(plain)) else plain
+    secret = made[1] if (made := MADE_KEY.fullmatch(plain)) else plain
     yield secret
     yield json.dumps(os.fsdecode(secret))[1:-1].encode()
     yield json.dumps(os.fsdecode(secret), ensure_ascii=False)[1:-1].encode(errors="replace")

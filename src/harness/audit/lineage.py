@@ -9,13 +9,14 @@ from harness.audit.effort import OUT_OF_TIME, Effort
 from harness.audit.report import counted
 from harness.results import StoredTask, Unreadable
 from harness.results.plain import mapping
-from harness.results.receipts import TOO_LARGE
+from harness.results.receipts import TOO_LARGE, TOO_SLOW, check_receipt
 from harness.results.summaries import read_summary
 from harness.results.task import FINAL
 from harness.store import receipt
 from harness.store.files import hash_tree
 
 _NO_SCORES = ("workspace", "agent", "protocol", FINAL)
+_NOT_READ = (TOO_LARGE, TOO_SLOW)
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
@@ -42,11 +43,11 @@ def check_receipts(task: StoredTask, effort: Effort) -> Check:
         if effort.is_spent:
             gaps.append(OUT_OF_TIME)
             break
-        found = task.receipt(name)
-        gaps += [f"{name}/{problem}" for problem in found["problems"] if problem.endswith(TOO_LARGE)]
+        found = check_receipt(task._run_folder, f"{task.name}/{name}", is_late=lambda: effort.is_spent)
+        gaps += [f"{name}/{problem}" for problem in found["problems"] if problem.endswith(_NOT_READ)]
         if found["state"] == "missing":
             findings.append(_defect(f"The score {name} has no receipt.", f"{name}/{receipt.RECEIPT} is missing"))
-        elif problems := [problem for problem in found["problems"] if not problem.endswith(TOO_LARGE)]:
+        elif problems := [problem for problem in found["problems"] if not problem.endswith(_NOT_READ)]:
             findings.append(_defect(f"The receipt of {name} does not hold.", *problems))
         elif found["state"] == "intact":
             gaps.append("their signatures need the run's key")

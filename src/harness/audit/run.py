@@ -28,6 +28,7 @@ from harness.results.task import FINAL
 from harness.settings import ControllerSettings
 from harness.splits.key import Key
 from harness.splits.splitting import Splits
+from harness.store.formats import refuse_newer_files
 from harness.store.run_folder import require_run
 
 # What each slow check of a short audit may take: a share of the run's own time, within bounds.
@@ -42,13 +43,14 @@ def audit_run(
     results = Results(path, data, trust)
     run = next(run for run in results.runs() if run.path == results.folder)
     if not run.record:
-        raise InputError(f"{path} cannot be audited: {run.reason}.")
+        raise InputError(f"{path} cannot be audited: {str(run.reason).rstrip('.')}.")
     return audit_tasks(run, [*run.tasks.values()], corpus, short=short)
 
 
 def audit_tasks(
     run: StoredRun, tasks: Sequence[StoredTask], corpus: Sequence[Path] = (), *, short: bool
 ) -> dict[str, Any]:
+    refuse_newer_files(run.path)
     key, seconds = KeySearch(run.record.get("key_fingerprint")), None
     if short:
         seconds = min(
@@ -95,7 +97,7 @@ class _TaskAudit:
         try:
             if self._final().get("live"):
                 return "the score is the agent's own play of the one game that there is"
-            with playing("the final's starts cannot be read"):
+            with playing("the final's starts cannot be read", slow=True):
                 return Targets(self._task.problem(), self._task.rows())
         except Unreadable as error:
             return str(error)
@@ -132,7 +134,7 @@ class _TaskAudit:
         sizes = ControllerSettings(**{name: stored[name] for name in ("n_episodes", "n_valid_episodes")})
         if self._final().get("live"):
             raise Unreadable("a task with one game has no splits")
-        with playing("the task's starts cannot be listed"):
+        with playing("the task's starts cannot be listed", slow=True):
             self._splits()  # Fails if they are no longer the run's.
             checks = [*check_splits(self._reader(), self._own_key(), sizes, self._report)]
         for check in checks:
@@ -141,7 +143,7 @@ class _TaskAudit:
                 yield replace(check, findings=[one for one in check.findings if one.undermines])
 
     def _check_served(self) -> Iterator[Check]:
-        with playing("what was served cannot be read"):
+        with playing("what was served cannot be read", slow=True):
             check = check_served(self._task, self._required(), self._splits, Effort(self._seconds))
         yield check
 

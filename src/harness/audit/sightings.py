@@ -1,6 +1,6 @@
 """The scored starts, and where each of them, or another position of its family, was seen."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,19 +34,25 @@ class Targets:
         """Rows of `episodes.jsonl`. Those of a list that was not played have a `start` alone."""
         self.problem = problem
         self.places: defaultdict[str, Sightings] = defaultdict(Sightings)
-        self._starts, self._identities, self._families, self._solved = [], [], [], []
-        for row in rows:
-            self._starts.append(row["start"])
-            self._identities.append(digest(problem.identity(row["start"])))
-            self._families.append(digest(problem.family(row["start"])))
-            if "outcome" in row:
-                self._solved.append(row["outcome"] == "solved")
+        self._identities: list[int] = []
+        self._families: list[int] = []
+        self._solved: list[bool] = []
+        # Only digests are kept: the starts of a long list would take more memory than scoring them did.
+        starts = map(self._take, rows)
+        self.finder = problem.finder(starts)
+        deque(starts, maxlen=0)  # Those that the finder did not look at.
         self._wanted_identities, self._wanted_families = set(self._identities), set(self._families)
         self._known: dict[bytes, tuple[int, int] | None] = {}
-        self.finder = problem.finder(self._starts)
+
+    def _take(self, row: dict[str, Any]) -> Json:
+        self._identities.append(digest(self.problem.identity(row["start"])))
+        self._families.append(digest(self.problem.family(row["start"])))
+        if "outcome" in row:
+            self._solved.append(row["outcome"] == "solved")
+        return row["start"]
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self._identities)
 
     @property
     def distinct(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from harness.audit.report import PAIRS, counted
-from harness.cli.output import columns
+from harness.terminal import columns
 
 Document = dict[str, Any]
 _STATES = {"passed": "passed", "found": "FOUND", "not_made": "not made"}

@@ -10,7 +10,7 @@ from harness.errors import ProviderError
 from harness.gateway import failures
 from harness.gateway.dialects import DIALECTS
 from harness.gateway.provider import Provider
-from harness.running.session import Session, Stopped
+from harness.running.session import Session, Stopped, workplace_of
 
 
 class RequestRefused(ProviderError):
@@ -25,8 +25,8 @@ class ModelClient:
     def __init__(self, session: Session, provider: Provider) -> None:
         import httpx  # Slow to import.
 
-        self._link = link = open_gateway(session, provider, for_the_sandbox=False)
-        self._budget, self._dialect = session._task.budget, DIALECTS[provider.api]
+        self._link = link = open_gateway(workplace_of(session), provider, for_the_sandbox=False)
+        self._budget, self._dialect = workplace_of(session).task.budget, DIALECTS[provider.api]
         transport = httpx.HTTPTransport(uds=link.socket_path, verify=False)
         headers = {"authorization": f"Bearer {link.token}", "user-agent": "playfield"}
         self._http = httpx.Client(transport=transport, headers=headers, timeout=None)

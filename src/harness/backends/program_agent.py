@@ -15,19 +15,17 @@ from harness.backends.model_agent import ModelAgent
 from harness.backends.settings import ProgramSettings
 from harness.backends.transcript import Transcript
 from harness.errors import InputError, ProviderError
-from harness.running.session import Session
+from harness.running.session import Session, workplace_of
 from harness.sandbox.command import Completed, Program
 from harness.settings import RunSettings
-from harness.store.files import read_json, write_json
+from harness.store.files import MALFORMED
+from harness.store.state_file import StateFile
 from harness.terminal import note
 
 S = TypeVar("S", bound=ProgramSettings)
 
-_FORMAT = 1
 _SECONDS_TO_START = 600
 _LONGEST_LINE = 32 << 20
-# What reading an event of a known type raises when its fields have changed.
-_IN_A_NEW_SHAPE = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, RecursionError)
 _CAVEAT = (
     "It held a subscription's login and could reach the vendor's hosts: its requests were not screened for "
     "web search, and its token counts are its own and may be too low."
@@ -54,19 +52,18 @@ class ProgramAgent(ModelAgent[S], ABC):
         self._program: Program | None = None
         self._pending, self._preface = bytearray(), ""
         self._has_started = False
-        self._state_file = session.state_folder / "conversation.json"
-        self.conversation: str | None = (
-            read_json(self._state_file, _FORMAT)["id"] if self._state_file.exists() else None
-        )
+        self._workplace = workplace = workplace_of(session)
+        self._state = StateFile(session.state_folder / "conversation.json")
+        self.conversation: str | None = self._state.read().get("id")
         """The program's name for it, once there is one to go on with."""
-        link.give_a_home(session)
+        link.give_a_home(workplace)
         if login := self.login(settings):
-            self.link = link.open_tunnel(session, login)
-            session._task.budget.cost_usd = None  # Also if the program never gets to tell its usage.
+            self.link = link.open_tunnel(workplace, login)
+            workplace.task.budget.cost_usd = None  # Also if the program never gets to tell its usage.
             session.describe(login="subscription", hosts=[*login.hosts], caveat=_CAVEAT)
         else:
             provider = self.provider(settings)
-            self.link = link.open_gateway(session, provider, for_the_sandbox=True)
+            self.link = link.open_gateway(workplace, provider, for_the_sandbox=True)
             session.describe(login="key", provider=provider.base_url)
 
     @classmethod
@@ -105,21 +102,22 @@ class ProgramAgent(ModelAgent[S], ABC):
         """Keep the program's name for the conversation, for later turns and for `playfield resume`."""
         if conversation != self.conversation:
             self.conversation = conversation
-            write_json(self._state_file, {"format": _FORMAT, "id": conversation})
+            self._state.write({"id": conversation})
 
     def turn(self, message: str) -> bool:
-        session, transcript, budget = self.session, self.transcript, self.session._task.budget
+        session, transcript, budget = self.session, self.transcript, self._workplace.task.budget
         if self.conversation is None and message != session.prompt:
             message = f"{session.prompt}\n{message}"
         message, self._preface = self._preface + message, ""
         transcript.begin_turn()
-        calls_before = budget.tool_calls
+        calls_before, seconds_before = budget.tool_calls, budget.clock.seconds
         if completed := self._deliver(message):
             self._take(b"\n")
             self.close()
         self.link.settle()
         if session.stop_reason() == "walltime_limit" and not budget.tool_calls and not transcript.has_spoken:
             transcript.give_up("agent_api", "the agent's time ran out before its model had answered.")
+            budget.clock.refund(max(0.0, budget.clock.seconds - seconds_before))  # Or a resume would score it at once.
         if session.stop_reason():
             return True
         if completed and completed.ended_by in _OVER_A_CAP and budget.tool_calls > calls_before:
@@ -131,11 +129,11 @@ class ProgramAgent(ModelAgent[S], ABC):
 
     def _deliver(self, message: str) -> Completed | None:
         """Return at the end of the turn; with how the program ended, if it has."""
-        budget, is_new = self.session._task.budget, self._program is None
+        budget, is_new = self._workplace.task.budget, self._program is None
         if self._program is None:
             argv, environment = self.command()
             stdin = None if self.stays_running else message.encode(errors="replace")
-            self._program = self.session._start(argv, stdin, {**self.link.environment, **environment}, self._take)
+            self._program = self._workplace.start(argv, stdin, {**self.link.environment, **environment}, self._take)
         if self.stays_running:
             self._program.send(json.dumps(message).encode() + b"\n")
         if is_new:
@@ -159,7 +157,7 @@ class ProgramAgent(ModelAgent[S], ABC):
         if self.conversation and self.lost_conversation and self.lost_conversation.search(f"{error} {said}"):
             self.transcript.notice("The program has lost the conversation, so a new one begins with the prompt.")
             self.remember(None)
-        return ProviderError(self.session._task.concealer.in_text(f"{self.settings.name}: {error}"))
+        return ProviderError(self._workplace.task.concealer.in_text(f"{self.settings.name}: {error}"))
 
     def _take(self, data: bytes) -> None:
         self._pending += data
@@ -177,7 +175,7 @@ class ProgramAgent(ModelAgent[S], ABC):
             if not isinstance(event, dict):
                 self.transcript.notice(line.decode(errors="replace"))
                 continue
-            with suppress(*_IN_A_NEW_SHAPE):
+            with suppress(*MALFORMED):  # A known type of event, whose fields have changed.
                 if self.read(event):
                     continue
             self.transcript.keep(event)
@@ -188,4 +186,4 @@ class ProgramAgent(ModelAgent[S], ABC):
             program.close()
             self._pending.clear()
         for folder in (self.session.workspace, self.session.state_folder):
-            self.session._task.concealer.in_folder(folder)
+            self._workplace.task.concealer.in_folder(folder)

@@ -6,14 +6,14 @@ from typing import Any
 from harness.gateway.provider import Usage, token_count
 from harness.nesting import is_too_deep
 from harness.problem import Json
-from harness.running.session import Session
+from harness.running.session import Session, workplace_of
 
 _LONGEST_OUTPUT, _LONGEST_NOTICE = 64 << 10, 4000
 
 
 class Transcript:
     def __init__(self, session: Session) -> None:
-        self._session, self._task = session, session._task
+        self._session, self._task = session, workplace_of(session).task
         self._numbers: dict[str, int] = {}
         self.has_ended = self.has_spoken = False
         self.error: str | None = None

@@ -13,22 +13,13 @@ from typing import Any
 from harness import extras, plugins
 from harness.backends.model_agent import ModelAgent, model_agents
 from harness.errors import PlayfieldError
-from harness.paths import cache_folder, scratch_folder
+from harness.paths import cache_folder
 from harness.sandbox import gpu
 from harness.sandbox.bubblewrap import Bubblewrap
-from harness.sandbox.choice import confining_backend
-from harness.sandbox.command import run_command
-from harness.sandbox.policy import Caps, Policy
+from harness.sandbox.choice import confining_backend, gpus_inside
 from harness.splits.key import KEY_VARIABLE, find_key, key_file
 
 _OWN_PACKAGES = ("harness", "problems", "protocols", "agents", "viewer")
-_COUNT_GPUS = """
-import ctypes, sys
-driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-if error := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-    sys.exit(f"CUDA error {error}")
-print(count.value)
-"""
 
 
 @dataclass(frozen=True)
@@ -75,14 +66,7 @@ def _backend(name: str, agent: type[ModelAgent[Any]]) -> Finding:
 def _gpu() -> str:
     if not gpu.devices():
         return "none; nothing needs one but the GPU presets"
-    with scratch_folder() as folder:
-        folder.chmod(0o755)
-        policy = Policy("controller", folder, Caps(4096, 128, 64), gpu=True)
-        result = run_command(confining_backend(), policy, [sys.executable, "-c", _COUNT_GPUS])
-    said = result.output.strip().rpartition("\n")[2]
-    if result.status:
-        raise PlayfieldError(f"a sandbox cannot use the GPU ({said}). Check the driver, and who may open /dev/nvidia*.")
-    return f"{said} visible inside the sandbox, with controller.gpu=true"
+    return f"{gpus_inside(confining_backend())} visible inside the sandbox, with controller.gpu=true"
 
 
 def _sandbox() -> str | Finding:

@@ -3,8 +3,9 @@
 from argparse import Namespace
 from dataclasses import asdict
 
-from harness.cli.output import columns, emit
+from harness.cli.output import emit
 from harness.errors import InputError
+from harness.terminal import columns
 
 
 def verify(arguments: Namespace) -> int:

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from harness import extras, plugins
-from harness.cli.output import columns, emit
+from harness.cli.output import emit
 from harness.errors import InputError
 from harness.settings import ControllerSettings, Limits, ProblemSettings, RunSettings, Settings
+from harness.terminal import columns
 
 
 def list_plugins(arguments: Namespace) -> int:

@@ -15,9 +15,3 @@ def emit(arguments: Namespace, document: dict[str, Any], lines: Iterable[str]) -
         print(json.dumps(document, indent=2) if arguments.json else printable("\n".join(lines)), flush=True)
     except BrokenPipeError:  # Whoever read us has gone. The rest of a sweep still has to run.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def columns(rows: Iterable[tuple[str, ...]], indent: str = "  ") -> list[str]:
-    table = list(rows)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in table]

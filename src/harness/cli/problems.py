@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import socket
 import threading
 import time
 from argparse import Namespace
@@ -10,7 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import asdict
 
 from harness import plugins
-from harness.cli.output import columns, emit
+from harness.cli.output import emit
 from harness.config import load_settings
 from harness.errors import InputError, PlayfieldError
 from harness.running.budget import Budget
@@ -19,11 +18,12 @@ from harness.sandbox.sandbox import TOKEN_VARIABLE
 from harness.settings import Limits
 from harness.splits.key import find_or_make_key
 from harness.splits.splitting import Splits
+from harness.terminal import columns
 
 
 def serve(arguments: Namespace) -> int:
     from harness.server.app import Api
-    from harness.server.hosting import serving
+    from harness.server.hosting import listen_on, serving
 
     settings = load_settings(arguments.overrides)
     task, *others = settings.problem.tasks
@@ -48,15 +48,6 @@ def serve(arguments: Namespace) -> int:
 
 def _no_record(kind: str, /, **fields: object) -> None:
     """Serving is no run, and keeps no log."""
-
-
-def listen_on(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except (OSError, OverflowError) as error:
-        raise InputError(f"port {port} can't be used ({error}). Choose another with --port.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each reply waits for an acknowledgement.
-    return listener
 
 
 def conform(arguments: Namespace) -> int:

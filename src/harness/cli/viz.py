@@ -26,9 +26,8 @@ def viz(arguments: Namespace) -> int:
     from importlib.metadata import entry_points
 
     from harness.cli.output import emit
-    from harness.cli.problems import listen_on
     from harness.results import Results
-    from harness.server.hosting import serving
+    from harness.server.hosting import listen_on, serving
 
     folder = arguments.folder
     if not folder.is_dir():

@@ -14,6 +14,10 @@ OUTCOMES = ("solved", "unsolved", *FAULTS)
 _NOTES_PER_EPISODE = 256 << 10
 
 
+def short_hash(value: Json) -> str:
+    return hashlib.blake2b(msgspec.json.encode(value, order="sorted"), digest_size=8).hexdigest()
+
+
 class Episode:
     __slots__ = (
         "_notes_size",
@@ -78,7 +82,6 @@ class Episode:
 
     def record(self, fault: str | None) -> dict[str, Json]:
         """The part of a row of `episodes.jsonl` that a replay must reproduce."""
-        frame = msgspec.json.encode(self.game.observe()[0], order="sorted")
         return {
             "format": FORMAT,
             "index": self.index,
@@ -92,5 +95,5 @@ class Episode:
             "start": self.start,
             "noise_seed": self.noise_seed,
             "actions": self.actions,
-            "last_frame": hashlib.blake2b(frame, digest_size=8).hexdigest(),
+            "last_frame": short_hash(self.game.observe()[0]),
         }

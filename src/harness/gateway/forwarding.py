@@ -52,7 +52,7 @@ class Forwarder:
         timeout = httpx.Timeout(provider.stall_seconds, connect=min(10, provider.stall_seconds))
         proxied = not is_loopback(httpx.URL(url).host)
         async with httpx.AsyncClient(timeout=timeout, trust_env=proxied, verify=url.startswith("https:")) as client:
-            while self._budget.stop_reason() is None:
+            while True:
                 await self._wait()
                 silence = Silence(self._budget.clock, provider.stall_seconds)
                 exchange = Exchange(self._dialect(route), provider.key, begin, write, silence.restart)
@@ -60,7 +60,8 @@ class Forwarder:
                 failure = await self._try(exchange, client, request, body["model"], silence)
                 if failure is None or exchange.is_shown:
                     return failure is None or failure.kind == "request"
-        return False
+                if not self._budget.may_ask_the_model():  # A try that fails can be paid for too.
+                    return False
 
     async def _wait(self) -> None:
         """A program that loses patience and asks again does not begin the wait anew."""
@@ -128,6 +129,6 @@ class Forwarder:
             lasted = f"for longer than agent.max_outage_seconds={provider.max_outage_seconds:g}"
             reason = "usage_limit" if failure.status == 429 else "agent_api"
             fail(reason, f"{self._address} is failing {lasted} ({said}). Resume when it is back.")
-        else:
+        elif not self._budget.fail_if_spent_by_an_outage():
             self._not_before = time.monotonic() + wait
             self._record("retry", status=failure.status, reason=said, wait_seconds=round(wait, 3))

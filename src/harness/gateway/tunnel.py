@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from urllib.parse import unquote, urlsplit
 
+from harness.background import in_background
 from harness.gateway.forwarding import is_loopback
 from harness.sandbox._inside.relay import splice
 
@@ -31,21 +32,14 @@ class Tunnel:
 
     @contextmanager
     def serving(self, listener: socket.socket) -> Iterator[None]:
-        done = threading.Event()
-
-        async def serve() -> None:
+        async def serve(done: threading.Event) -> None:
             server = await asyncio.start_server(self._connect, sock=listener.dup())
             await asyncio.to_thread(done.wait)
             server.close()
 
         listener.listen()
-        thread = threading.Thread(target=asyncio.run, args=(serve(),), name="tunnel", daemon=True)
-        thread.start()
-        try:
+        with in_background("tunnel", lambda done: asyncio.run(serve(done))):
             yield
-        finally:
-            done.set()
-            thread.join()
 
     async def _connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError):

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.errors import InputError
+from harness.errors import InputError, Unreadable
 from harness.results.folder import Folder, is_plain_name, split
 from harness.results.masking import Mask
-from harness.results.plain import Unreadable, whole
+from harness.results.plain import whole
 from harness.results.rules import Rules
 from harness.results.run import Shared, StoredRun
 from harness.store.run_folder import RUN_FILE

@@ -9,7 +9,7 @@ import numpy as np
 
 from harness.errors import InputError, unknown_name
 from harness.results import estimates
-from harness.results.conditions import Column, columns_of, plays_of_test_lists, why_apart
+from harness.results.conditions import TEST, Column, columns_of, of_one_split, plays_of_test_lists, why_apart
 from harness.results.entries import Entry, entries_of
 from harness.results.estimates import Estimate, Stratum
 from harness.results.gathering import Gathered
@@ -31,8 +31,8 @@ class Comparison:
     AGGREGATES: ClassVar[tuple[str, ...]] = ("mean", "iqm", *_WITHIN_A_TASK)
     GROUPINGS: ClassVar[tuple[str, ...]] = ("settings", "agent", "experiment")
 
-    def __init__(self, gathered: Gathered, aggregate: str, by: str, baseline: str | None) -> None:
-        self._gathered, self._aggregate, self._by = gathered, aggregate, by
+    def __init__(self, gathered: Gathered, aggregate: str, by: str, baseline: str | None, among: Gathered) -> None:
+        self._gathered, self._aggregate, self._by, self._among = gathered, aggregate, by, among
         metric = gathered.metric
         self._is_rate, self._higher_is_better = metric in RATES, not is_a_cost(metric)
         self._columns = columns_of(list(gathered.samples))
@@ -40,6 +40,7 @@ class Comparison:
         for entry in entries:
             entry.strata = {c: Stratum([gathered.samples[t] for t in tasks]) for c, tasks in entry.members.items()}
         self._ranked = _widest_contest(entries, self._columns)
+        self._split = self._ranked[0].split if self._ranked else TEST
         self._rows = {entry: self._row(entry) for entry in entries}
         self._entries = sorted(entries, key=self._standing)
         for entry in filter(self._is_ranked, self._entries):  # Equal figures share a rank.
@@ -51,7 +52,7 @@ class Comparison:
         self._baseline = None if baseline is None else named[baseline]
 
     def as_dict(self, pairs: bool = True) -> dict[str, Any]:
-        """docs/report.md describes the fields. Without `pairs`, that list is left empty."""
+        """docs/reference/report.md describes the fields. Without `pairs`, that list is left empty."""
         gathered = self._gathered
         return {
             "format": FORMAT,
@@ -66,15 +67,21 @@ class Comparison:
             "entries": [self._rows[entry] for entry in self._entries],
             "pairs": self._pairs if pairs else [],
             "hidden": gathered.hidden,
-            "test_lists": [
-                played | {"runs": [gathered.name(run) for run in played["runs"]]}
-                for played in plays_of_test_lists(gathered.tasks)
-            ],
+            "test_lists": self._test_lists(),
             "notes": [*why_apart(self._columns), *self._notes, *gathered.notes, *self._cautions()],
         }
 
     def as_csv(self) -> str:
         return as_csv(self.as_dict())
+
+    def _test_lists(self) -> list[dict[str, Any]]:
+        """Leaving runs out of the table must not leave out that they looked at the test list."""
+        compared = {(task.run.problem, task.name) for task in self._gathered.tasks}
+        tasks = [task for task in self._among.tasks if (task.run.problem, task.name) in compared]
+        return [
+            played | {"runs": [self._among.name(run) for run in played["runs"]]}
+            for played in plays_of_test_lists(tasks)
+        ]
 
     @cached_property
     def _pairs(self) -> list[dict[str, Any]]:
@@ -86,7 +93,7 @@ class Comparison:
             matches = [(leader, entry) for leader, entry in zip(leaders, entries, strict=True) if leader is not entry]
         else:
             matches = list(combinations(entries, 2))
-        return pairs_of(matches, self._is_rate, self._higher_is_better)
+        return pairs_of(matches, self._split, self._is_rate, self._higher_is_better)
 
     def _is_ranked(self, entry: Entry) -> bool:
         return all(column in entry.strata for column in self._ranked)
@@ -111,7 +118,7 @@ class Comparison:
         return figures
 
     def _row(self, entry: Entry) -> dict[str, Any]:
-        counted = self._ranked if self._is_ranked(entry) else list(entry.strata)
+        counted = self._ranked if self._is_ranked(entry) else of_one_split(list(entry.strata), self._split)
         tasks = [task for column in counted for task in entry.members[column]]
         figures = {column: self._figures([stratum]) for column, stratum in entry.strata.items()}
         return {
@@ -144,6 +151,8 @@ class Comparison:
         if unranked := [entry.name for entry in entries if not self._is_ranked(entry)]:
             ranked = ", ".join(column.name for column in self._ranked)
             yield f"Ranks are by {ranked}. Without a score on each, and so without a rank: {', '.join(unranked)}."
+        if any(column.split != self._split for column in self._columns):
+            yield f"Splits are never averaged together. Means and pairs are on {self._split} wherever it was played."
         if not self._is_rate and metric not in _SPENDING and len({column.problem for column in self._ranked}) > 1:
             yield f"Problems may measure {metric} on different scales, and it is averaged as it stands."
         if metric not in BUILT_IN and self._higher_is_better:
@@ -159,22 +168,34 @@ def compare(
     include_unfinished: bool = False,
     baseline: str | None = None,
     by: str = "settings",
+    among: Iterable[StoredRun] = (),
 ) -> Comparison:
-    """Compare the runs' final scores. `include_unfinished` counts a task that ended with no score as 0% solved."""
+    """Compare the runs' final scores. `include_unfinished` counts a task that ended with no score as 0% solved.
+
+    `among` are the runs that these were picked from, whose plays of the same tasks' test lists count too.
+    """
     for kind, name, known in (("aggregate", aggregate, Comparison.AGGREGATES), ("grouping", by, Comparison.GROUPINGS)):
         if name not in known:
             raise InputError(unknown_name(kind, name, known))
-    return Comparison(Gathered(runs, metric, include_unfinished), aggregate, by, baseline)
+    picked = {run.path: run for run in runs}
+    gathered = Gathered(picked.values(), metric, include_unfinished)
+    others = [run for run in among if run.path not in picked]
+    everything = Gathered([*picked.values(), *others], SOLVE_RATE, False) if others else gathered
+    return Comparison(gathered, aggregate, by, baseline, everything)
 
 
 def _widest_contest(entries: Sequence[Entry], columns: Sequence[Column]) -> list[Column]:
-    """The tasks to rank by: of the sets that some entry played, the one that puts most scores to use."""
+    """The tasks to rank by: of the sets that some entry played on one split, the one that puts most scores to use."""
 
-    def merit(played: tuple[Column, ...]) -> tuple[bool, int, int]:
+    def merit(played: tuple[Column, ...]) -> tuple[bool, bool, int, int]:
         rivals = sum(all(column in entry.strata for column in played) for entry in entries)
-        return rivals > 1, rivals * len(played), len(played)
+        return rivals > 1, played[0].split == TEST, rivals * len(played), len(played)
 
-    candidates = dict.fromkeys(tuple(column for column in columns if column in entry.strata) for entry in entries)
+    candidates = dict.fromkeys(
+        tuple(column for column in columns if column in entry.strata and column.split == own.split)
+        for entry in entries
+        for own in entry.strata
+    )
     return list(max(candidates, key=merit, default=()))
 
 

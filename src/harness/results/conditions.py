@@ -14,6 +14,7 @@ from harness.store.receipt import EPISODES
 # These pick tasks, files and lists, or change what the agent is told. They leave the game as it is.
 _NOT_OF_THE_GAME = ("name", "tasks", "data", "suite", "seed", "info_mode")
 _STEP_LIMIT = "step limit"
+TEST = "test"
 _LONGEST_VALUE = 40
 
 
@@ -25,9 +26,19 @@ class Column:
     name: str = ""
     members: list[StoredTask] = field(default_factory=list)
 
+    @property
+    def split(self) -> Any:
+        return self.conditions["split"]
+
     def as_dict(self) -> dict[str, Any]:
-        facts = {"name": self.name, "problem": self.problem, "task": self.task, "split": self.conditions["split"]}
+        facts = {"name": self.name, "problem": self.problem, "task": self.task, "split": self.split}
         return facts | {"conditions": self.conditions}
+
+
+def of_one_split(columns: Sequence[Column], preferred: Any) -> list[Column]:
+    """Those to average. A score that was tuned on `valid` must never lift a figure for `test`."""
+    first = min(columns, key=lambda column: (column.split != preferred, column.split != TEST), default=None)
+    return [column for column in columns if first and column.split == first.split]
 
 
 def canonical(value: Any) -> str:
@@ -65,7 +76,7 @@ def conditions_of(task: StoredTask) -> dict[str, Any]:
 
 
 def columns_of(tasks: Sequence[StoredTask]) -> list[Column]:
-    """In order of name. Where a task was played under several conditions, the commonest keeps the plain name."""
+    """In order of name. Of a task's several conditions, the commonest on `test` keeps the plain name."""
     variants: defaultdict[tuple[str, str], list[Column]] = defaultdict(list)
     for task in sorted(tasks, key=lambda task: task.final is None):
         conditions, place = conditions_of(task), (task.run.problem or "", task.name)
@@ -75,7 +86,8 @@ def columns_of(tasks: Sequence[StoredTask]) -> list[Column]:
         column.members.append(task)
     columns = []
     for place in sorted(variants):
-        for number, column in enumerate(sorted(variants[place], key=lambda column: -len(column.members)), 1):
+        ordered = sorted(variants[place], key=lambda column: (column.split != TEST, -len(column.members)))
+        for number, column in enumerate(ordered, 1):
             column.name = "/".join(place) + (f" #{number}" if number > 1 else "")
             columns.append(column)
     return columns
@@ -116,7 +128,7 @@ def plays_of_test_lists(tasks: Iterable[StoredTask]) -> list[dict[str, Any]]:
     for task in tasks:
         conditions = conditions_of(task)
         was_played = task.final is not None or task._folder.stamp(f"{FINAL}/{EPISODES}") is not None
-        if was_played and conditions["split"] in ("test", "all"):
+        if was_played and conditions["split"] in (TEST, "all"):
             seed = mapping(task.run.config.get("problem")).get("seed")
             which = canonical({"key": conditions["key"], "data_fingerprint": conditions["data set"], "seed": seed})
             lists[task.run.problem or "", task.name, which].append(task)

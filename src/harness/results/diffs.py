@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Iterator
 from typing import Any
 
+from harness.errors import Unreadable
 from harness.results.folder import Folder
-from harness.results.plain import Unreadable
 
 _LARGEST_TEXT = 512 << 10
 _MOST_LINES = 10_000

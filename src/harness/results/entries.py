@@ -43,10 +43,11 @@ def settings_of(task: StoredTask) -> dict[str, Any]:
     """All that an experimenter chose and that could move the score, but for seeds."""
     config, is_score = task.run.config, task.run.command == "score"
     chosen = {"sandbox": config.get("sandbox"), "sandbox_read_only": config.get("sandbox_read_only")}
+    # It counts for a given controller too, since a chat's observations hold the rules.
+    chosen["problem.info_mode"] = mapping(config.get("problem")).get("info_mode")
     if is_score:
         chosen["sha256"] = task.final and task.final["controller_sha256"][:12]
     else:
-        chosen["problem.info_mode"] = mapping(config.get("problem")).get("info_mode")
         chosen["first_obs_in_prompt"] = config.get("first_obs_in_prompt")
         problem, usual = with_defaults(config, "problem"), defaults_of("problem", task.run.problem)
         for name in declared(config, "problem", "training_only"):

@@ -1,15 +1,13 @@
 """The rows of `episodes.jsonl`, by index."""
 
-import hashlib
 import sys
 from typing import Any, NamedTuple
 
-import msgspec
-
-from harness.engine.episode import FORMAT, OUTCOMES
+from harness.engine.episode import FORMAT, OUTCOMES, short_hash
+from harness.errors import Unreadable
 from harness.results.lines import LineIndex
 from harness.results.masking import MaskedFile
-from harness.results.plain import Unreadable, decode_versioned, number, text
+from harness.results.plain import decode_versioned, number, text
 
 _LONGEST_ROW = 32 << 20
 UNREADABLE = "unreadable"
@@ -33,10 +31,6 @@ class Brief(NamedTuple):
         fields = self._asdict()
         del fields["start"], fields["end"]
         return {"index": index, "return": fields.pop("total_reward"), **fields}
-
-
-def start_id(start: Any) -> str:
-    return hashlib.blake2b(msgspec.json.encode(start, order="sorted"), digest_size=8).hexdigest()
 
 
 def read_row(file: MaskedFile, start: int, end: int, index: int) -> dict[str, Any]:
@@ -69,7 +63,7 @@ class EpisodeIndex(LineIndex[list[Brief]]):
                 number(row.get("return")),
                 difficulty and sys.intern(difficulty[:200]),
                 number(row.get("optimal_steps")),
-                start_id(row["start"]),
+                short_hash(row["start"]),
                 bool(row.get("notes")),
             )
         )

@@ -1,7 +1,8 @@
 """Estimates over tasks, whose intervals allow for both kinds of chance: in the runs, and in the starts.
 
 Tasks are fixed strata. In each, runs are one sample and families of starts another, and the two are crossed: all
-runs play the same starts, so more runs never average the luck of the starts away. docs/report.md has the methods.
+runs play the same starts, so more runs never average the luck of the starts away.
+docs/reference/report.md has the methods.
 """
 
 from __future__ import annotations

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.errors import Unreadable
 from harness.results.masking import Mask, MaskedFile
-from harness.results.plain import Unreadable, decode_versioned, whole
+from harness.results.plain import decode_versioned, whole
 
 _MOST_ENTRIES = 20_000
 _DEEPEST = 24

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from harness.errors import InputError, unknown_name
-from harness.results.conditions import canonical
+from harness.errors import InputError, NewerFormat, Unreadable, unknown_name
+from harness.results.conditions import canonical, conditions_of
+from harness.results.entries import settings_of
 from harness.results.estimates import Sample
 from harness.results.metrics import BUILT_IN, SOLVE_RATE, figures_of
-from harness.results.plain import Unreadable, mapping, text, whole
+from harness.results.plain import mapping, text, whole
 from harness.results.run import StoredRun
 from harness.results.task import StoredTask
 from harness.splits.key import KEY_VARIABLE
@@ -31,6 +32,7 @@ class Gathered:
         distinct = sorted({run.path: run for run in runs}.values(), key=lambda run: (run.started or "", run.path))
         self._has_one_root = len({run._folder.root for run in distinct}) == 1
         originals: dict[str, StoredRun] = {}
+        self._repeats = _repeats([task for run in distinct for task in run.tasks.values()])
         with progress("Reading scores", len(distinct)) as advance:
             for run in distinct:
                 if not run.tasks:
@@ -63,10 +65,13 @@ class Gathered:
             else:
                 self._hide(task.run, task.name, task.state, task.error or task.run.reason)
             return
+        if first := self._repeats.get(task):
+            self._hide(task.run, task.name, "copy", f"it trained the same controller as {self.name(first.run)}")
+            return
         try:
             figures = figures_of(task)
         except Unreadable as error:
-            self._hide(task.run, task.name, "damaged", str(error))
+            self._hide(task.run, task.name, "newer_format" if isinstance(error, NewerFormat) else "damaged", str(error))
             return
         self._offered.update(figures.samples)
         if self.metric not in figures.samples:
@@ -89,3 +94,16 @@ class Gathered:
     def _hide(self, run: StoredRun, task: str | None, state: str, reason: str | None) -> None:
         reason = reason or "it has no final score"
         self.hidden.append({"run": self.name(run), "task": task, "state": state, "reason": reason})
+
+
+def _repeats(tasks: list[StoredTask]) -> dict[StoredTask, StoredTask]:
+    """Training again from one seed shows nothing of how runs differ. Of such runs, the longest score counts."""
+    kept: dict[str, StoredTask] = {}
+    repeats = {}
+    trained = [(task, task.final) for task in tasks if task.kind == "trainer" and task.final]
+    for task, final in sorted(trained, key=lambda one: -one[1]["episodes"]):
+        game = [task.run.problem, task.name, conditions_of(task), mapping(task.run.config.get("problem")).get("seed")]
+        same = canonical([game, settings_of(task), task.run.seed, final["controller_sha256"]])
+        if kept.setdefault(same, task) is not task:
+            repeats[task] = kept[same]
+    return repeats

@@ -3,17 +3,12 @@
 import io
 import json
 import os
-import re
 from contextlib import suppress
 from typing import Any
 
 from harness.errors import InputError
-from harness.splits.key import KEY_VARIABLE, key_file
+from harness.splits.key import KEY_VARIABLE, MADE_KEY, MADE_KEY_LENGTH, SHORTEST_SECRET, key_file
 from harness.textfiles import read_text
-
-_MADE_KEY = re.compile(rb"playfield-key-1-[0-9a-f]{64}")
-_MADE_KEY_LENGTH = 80
-_SHORTEST_SECRET = 12  # A shorter key is a word, which ordinary text and numbers would match.
 
 
 class Mask:
@@ -25,9 +20,9 @@ class Mask:
         with suppress(OSError, InputError):
             self._key_file = key_file().stat()
             keys.append(read_text(key_file(), 1))
-        keys = [key.strip() for key in keys if len(key.strip()) >= _SHORTEST_SECRET]
+        keys = [key.strip() for key in keys if len(key.strip()) >= SHORTEST_SECRET]
         self._secrets = {form for key in keys for form in (os.fsencode(key), json.dumps(key)[1:-1].encode())}
-        self.margin = max([_MADE_KEY_LENGTH, *map(len, self._secrets)])
+        self.margin = max([MADE_KEY_LENGTH, *map(len, self._secrets)])
 
     def is_key_file(self, status: os.stat_result) -> bool:
         return self._key_file is not None and os.path.samestat(status, self._key_file)
@@ -35,7 +30,7 @@ class Mask:
     def apply(self, content: bytes) -> bytes:
         for secret in self._secrets:
             content = content.replace(secret, b"*" * len(secret))
-        return _MADE_KEY.sub(b"*" * _MADE_KEY_LENGTH, content)
+        return MADE_KEY.sub(b"*" * MADE_KEY_LENGTH, content)
 
 
 class MaskedFile(io.RawIOBase):

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from harness import plugins
-from harness.engine.episode import FAULTS
-from harness.results.episodes import start_id
+from harness.engine.episode import FAULTS, short_hash
+from harness.errors import Unreadable
 from harness.results.estimates import Sample
-from harness.results.plain import Unreadable, mapping, numbers
+from harness.results.plain import mapping, numbers
 from harness.results.receipts import check_receipt
 from harness.results.rules import playing
 from harness.results.task import FINAL, StoredTask
+from harness.store.formats import refuse_newer_files
 from harness.store.receipt import EPISODES
 
 SOLVE_RATE = "solve_rate"
@@ -50,6 +51,7 @@ def _read(task: StoredTask) -> Figures:
     summary = task.final or {}
     receipt = check_receipt(task._run_folder, f"{task.name}/{FINAL}", figures_only=True)
     if receipt["state"] not in ("signed", "intact"):
+        refuse_newer_files(task.run.path)
         raise Unreadable(next(iter(receipt["problems"]), "it has no receipt"))
     has_families = 0 < summary.get("distinct_families", 0) < summary["distinct_starts"]
     family_of = _family_finder(task) if has_families else None
@@ -58,7 +60,7 @@ def _read(task: StoredTask) -> Figures:
     founders: dict[bytes, int] = {}
     for index, row in enumerate(task.rows()):
         outcomes.append(row["outcome"])
-        starts.append(start := int(start_id(row["start"]), 16))
+        starts.append(start := int(short_hash(row["start"]), 16))
         # A family goes by its first start, so that its name is the same in a shorter list that has no other.
         families.append(founders.setdefault(family_of(row["start"]), start) if family_of else start)
         measured = {metric: row.get(field) for metric, field in _OF_AN_EPISODE.items()}

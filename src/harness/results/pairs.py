@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.results.conditions import Column
+from harness.results.conditions import Column, of_one_split
 from harness.results.entries import Entry, unequal_limits
 from harness.results.estimates import Ids, Sample, Stratum, difference
 from harness.statistics import Floats, holm, permutation_test, probability_above, sign_test
@@ -13,12 +13,14 @@ from harness.statistics import Floats, holm, permutation_test, probability_above
 _LEVEL = 0.05
 
 
-def pairs_of(matches: Sequence[tuple[Entry, Entry]], is_rate: bool, higher_is_better: bool) -> list[dict[str, Any]]:
+def pairs_of(
+    matches: Sequence[tuple[Entry, Entry]], split: Any, is_rate: bool, higher_is_better: bool
+) -> list[dict[str, Any]]:
     """Entries with no column in common make no pair."""
     pairs = [
         _pair(a, b, shared, is_rate, higher_is_better)
         for a, b in matches
-        if (shared := [column for column in a.strata if column in b.strata])
+        if (shared := of_one_split([column for column in a.strata if column in b.strata], split))
     ]
     tested = [pair for pair in pairs if pair["p_value"] is not None]
     for pair, adjusted in zip(tested, holm([pair["p_value"] for pair in tested]), strict=True):

@@ -7,18 +7,10 @@ from typing import Any
 
 import msgspec
 
-from harness.errors import InputError
+from harness.errors import NewerFormat, Unreadable
 
 _DEEPEST = 150
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-class Unreadable(InputError):
-    """Something in a run folder is missing, damaged or refused."""
-
-
-class NewerFormat(Unreadable):
-    """A later Playfield wrote it."""
 
 
 def decode(content: bytes) -> dict[str, Any]:
@@ -45,9 +37,7 @@ def decode_versioned(content: bytes, name: str, newest_format: int) -> dict[str,
     if type(document.get("format")) is not int:
         raise Unreadable(f"{name} has no format version")
     if document["format"] > newest_format:
-        raise NewerFormat(
-            f"{name} has format {document['format']}, and this Playfield reads up to {newest_format}. Upgrade it."
-        )
+        raise NewerFormat(name, document["format"], newest_format)
     return document
 
 

@@ -50,7 +50,8 @@ def _table(heads: list[str], rows: list[list[str]]) -> Iterator[str]:
 
 def _leaderboard(comparison: dict[str, Any], shown: Shown) -> Iterator[str]:
     aggregate, direction = comparison["aggregate"], "higher" if comparison["higher_is_better"] else "lower"
-    yield f"{comparison['metric']}, with 95% intervals; ranked by {aggregate}, {direction} first"
+    split = next(task["split"] for task in comparison["tasks"] if task["name"] in comparison["ranked_tasks"])
+    yield f"{comparison['metric']} on {split}, with 95% intervals; ranked by {aggregate}, {direction} first"
     rows = [
         [
             str(entry["rank"] or "-"),

@@ -2,13 +2,14 @@
 
 import hashlib
 import hmac
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from harness.errors import InputError
+from harness.errors import InputError, NewerFormat, Unreadable
 from harness.results.folder import Folder
-from harness.results.plain import Unreadable, mapping
+from harness.results.masking import MaskedFile
+from harness.results.plain import mapping
 from harness.splits.key import find_key
 from harness.store import receipt, run_folder
 
@@ -16,9 +17,12 @@ _BLOCK = 1 << 20
 _MOST_BYTES = 8 << 30
 _MOST_PROBLEMS = 20
 TOO_LARGE = f"takes it past {_MOST_BYTES >> 30} GB, which only `playfield verify` checks"
+TOO_SLOW = "is too large for the short audit"
 
 
-def check_receipt(run: Folder, name: str, *, figures_only: bool = False) -> dict[str, Any]:
+def check_receipt(
+    run: Folder, name: str, *, figures_only: bool = False, is_late: Callable[[], bool] = lambda: False
+) -> dict[str, Any]:
     """`name` is the score's path in the run. `figures_only` passes over the controller and the videos."""
     folder = run / name
     if folder.stamp(receipt.RECEIPT) is None:
@@ -26,10 +30,12 @@ def check_receipt(run: Folder, name: str, *, figures_only: bool = False) -> dict
     try:
         seal = folder.document(receipt.RECEIPT, receipt.FORMAT, masked=False)
         record = run.document(run_folder.RUN_FILE, run_folder.FORMAT, masked=False)
+    except NewerFormat:
+        raise
     except Unreadable as error:
         return {"state": "broken", "problems": [str(error)]}
     files, settings = mapping(seal.get("files")), str(seal.get("config_sha256"))
-    problems = list(_file_problems(folder, files, figures_only))
+    problems = list(_file_problems(folder, files, figures_only, is_late))
     if settings != receipt.hash_settings(mapping(record.get("config"))):
         problems.append("the settings in run.json are not those that it was scored under")
     state = "intact"
@@ -43,7 +49,9 @@ def check_receipt(run: Folder, name: str, *, figures_only: bool = False) -> dict
     return {"state": "broken" if problems else state, "problems": shown}
 
 
-def _file_problems(folder: Folder, hashes: dict[str, Any], figures_only: bool) -> Iterator[str]:
+def _file_problems(
+    folder: Folder, hashes: dict[str, Any], figures_only: bool, is_late: Callable[[], bool]
+) -> Iterator[str]:
     paths = {receipt.SUMMARY, receipt.EPISODES}
     if not figures_only:
         paths |= {*hashes, *(entry["path"] for entry in folder.files()["files"])} - {receipt.RECEIPT}
@@ -57,11 +65,21 @@ def _file_problems(folder: Folder, hashes: dict[str, Any], figures_only: bool) -
                 if (left := left - file.size) < 0:
                     yield f"{path} {TOO_LARGE}"
                     return
-                digest = hashlib.sha256()
-                for offset in range(0, file.size, _BLOCK):
-                    digest.update(file.unmasked(offset, min(_BLOCK, file.size - offset)))
+                found = _hash(file, is_late)
         except Unreadable as error:
             yield str(error)
             continue
-        if digest.hexdigest() != hashes[path]:
+        if found is None:
+            yield f"{path} {TOO_SLOW}"
+        elif found != hashes[path]:
             yield f"{path} was changed after scoring"
+
+
+def _hash(file: MaskedFile, is_late: Callable[[], bool]) -> str | None:
+    """Small files are always read, so that weights never keep a summary from being checked."""
+    digest = hashlib.sha256()
+    for offset in range(0, file.size, _BLOCK):
+        if offset and is_late():
+            return None
+        digest.update(file.unmasked(offset, min(_BLOCK, file.size - offset)))
+    return digest.hexdigest()

@@ -1,6 +1,5 @@
 """An episode, rebuilt from its start and its actions."""
 
-import hashlib
 import io
 import math
 from contextlib import closing, suppress
@@ -9,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from harness.engine.episode import FAULTS
-from harness.errors import InvalidAction
+from harness.engine.episode import FAULTS, short_hash
+from harness.errors import InvalidAction, Unreadable
 from harness.problem import Game, Problem
 from harness.results.memory import Recent
-from harness.results.plain import Unreadable, decode, number, whole
+from harness.results.plain import decode, number, whole
 from harness.results.rules import playing
 
 _LARGEST_START = 64 << 10
@@ -134,7 +133,6 @@ class Replay:
         recorded = number(row.get("return"))
         if recorded is not None and not math.isclose(recorded, last["total_reward"], abs_tol=1e-6):
             return f"its return is recorded as {recorded}, and replays as {last['total_reward']}"
-        frame = msgspec.json.encode(game.observe()[0], order="sorted")
-        if row.get("last_frame") != hashlib.blake2b(frame, digest_size=8).hexdigest():
+        if row.get("last_frame") != short_hash(game.observe()[0]):
             return "its last frame is not the recorded one: the engine or the processor may differ"
         return None

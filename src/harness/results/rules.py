@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from harness import extras, plugins
-from harness.errors import InputError
+from harness.errors import InputError, Unreadable
 from harness.problem import Problem
 from harness.results.defaults import defaults_of
-from harness.results.plain import Unreadable, whole
+from harness.results.plain import whole
 
 _REACHES_OUT = re.compile(r"[:.\\]|^[/~]")
-_playing = threading.RLock()
+# Two threads play at most, as in a run: one for what a page waits for, and one for work that can take minutes.
+_quick, _slow = threading.RLock(), threading.RLock()
 
 
 @contextmanager
-def playing(what: str) -> Iterator[None]:
-    """Problems expect one thread, and well-formed starts. Whatever a forged one makes them raise is a refusal."""
-    with _playing:
+def playing(what: str, *, slow: bool = False) -> Iterator[None]:
+    """Problems expect well-formed starts. Whatever a forged one makes them raise is a refusal."""
+    with _slow if slow else _quick:
         try:
             yield
         except Unreadable:

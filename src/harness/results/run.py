@@ -10,19 +10,20 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from harness import plugins
-from harness.errors import InputError
+from harness.errors import InputError, NewerFormat, Unreadable
 from harness.results.files import StoredFiles
 from harness.results.folder import Folder, is_plain_name
 from harness.results.lines import LONGEST_SEARCH
 from harness.results.memory import Recent
-from harness.results.plain import NewerFormat, Unreadable, mapping, text
+from harness.results.plain import mapping, text
 from harness.results.replay import Replay
 from harness.results.rules import Rules, playing
 from harness.results.task import WATCHED, StoredTask
+from harness.store.formats import refuse_newer_files
 from harness.store.liveness import is_held
+from harness.store.record import STATES
 from harness.store.run_folder import FORMAT, RUN_FILE
 
-_STATES = ("waiting", "running", "finished", "incomplete", "interrupted", "dry_run")
 _WITHOUT_A_PROCESS = {
     False: ("crashed", "no process holds it: it was killed, its machine went down, or this is a copy"),
     None: ("unknown", "it has not ended, and has no lock that would tell whether its process lives"),
@@ -102,9 +103,10 @@ class StoredRun(StoredFiles):
         """All that `playfield verify` checks."""
         from harness.store.verify import verify
 
+        refuse_newer_files(self.path)
         if failures := list(self._unsafe_to_verify()):
             return {"scores": 0, "episodes": 0, "failures": failures, "not_checked": []}
-        with playing("the run cannot be verified"):
+        with playing("the run cannot be verified", slow=True):
             found = asdict(verify(self.path, self._shared.rules.data, self._shared.rules.trust))
         mask = self._folder.mask
         for kind in ("failures", "not_checked"):
@@ -130,7 +132,7 @@ class StoredRun(StoredFiles):
             if not self._held:  # It may have ended, and let go of its lock, since it was read.
                 self.record = self._folder.document(RUN_FILE, FORMAT)
         state, tasks = self.record.get("state"), self.record.get("tasks")
-        if state not in _STATES or not isinstance(tasks, dict) or not isinstance(self.record.get("config"), dict):
+        if state not in STATES or not isinstance(tasks, dict) or not isinstance(self.record.get("config"), dict):
             raise Unreadable(f"{RUN_FILE} lacks its state, its settings or its tasks")
         if not all(is_plain_name(name) and isinstance(task, dict) for name, task in tasks.items()):
             raise Unreadable(f"{RUN_FILE} lists a task that is no folder of the run")

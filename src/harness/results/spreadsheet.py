@@ -41,14 +41,16 @@ def _ends(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _rows(comparison: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    splits = {task["name"]: task["split"] for task in comparison["tasks"]}
     for entry in comparison["entries"]:
         who = {"entry": entry["name"]} | {name: entry[name] for name in ("agent", "model", "kind")}
         how = who | {"aggregate": comparison["aggregate"]}
         yield {"row": "overall", **entry, **how, **entry["spent"]}
         for task, cell in entry["cells"].items():
-            yield {"row": "task", "task": task, "runs": len(cell["replicates"]), **cell, **how}
+            where = {"task": task, "note": f"on {splits[task]}"}
+            yield {"row": "task", **where, "runs": len(cell["replicates"]), **cell, **how}
             for replicate in cell["replicates"]:
-                yield {"row": "run", **replicate, "task": task, **who}
+                yield {"row": "run", **replicate, **where, **who}
     for pair in comparison["pairs"]:
         sides = {"entry": pair["a"], "versus": pair["b"], "task": " + ".join(pair["tasks"]), "aggregate": "mean"}
         figures = {"value": pair["difference"], "episodes": pair["shared_episodes"]}

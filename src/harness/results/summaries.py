@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import msgspec
 
+from harness.errors import Unreadable
 from harness.results.folder import Folder
-from harness.results.plain import Unreadable
 from harness.store.receipt import SUMMARY
 from harness.store.summary import FORMAT
 

@@ -7,19 +7,22 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
+from harness.errors import NewerFormat, Unreadable
 from harness.problem import Problem
 from harness.results import curves, lines, transcript
 from harness.results.diffs import differences
 from harness.results.episodes import Brief, EpisodeIndex, read_row
 from harness.results.files import StoredFiles
 from harness.results.folder import Folder
-from harness.results.plain import NewerFormat, Unreadable, mapping, numbers, text
+from harness.results.plain import mapping, numbers, text
 from harness.results.receipts import check_receipt
 from harness.results.replay import Replay, begin, png
 from harness.results.rules import playing
 from harness.results.summaries import marks, read_summary
-from harness.results.transcript import EVENTS, TypeIndex
+from harness.results.transcript import TypeIndex
+from harness.store.events import EVENTS
 from harness.store.receipt import CONTROLLER, EPISODES, RECEIPT, SUMMARY
+from harness.store.record import STATES
 
 if TYPE_CHECKING:
     from harness.results.run import Shared, StoredRun
@@ -28,7 +31,6 @@ FINAL = "final"
 WATCHED = (f"{FINAL}/{SUMMARY}", f"{FINAL}/{RECEIPT}")
 """The files that a snapshot of a task is made from, beside `run.json`."""
 
-_STATES = ("waiting", "running", "finished", "incomplete", "interrupted", "dry_run")
 _PASSED_ON = ("crashed", "unknown", "interrupted", "waiting")
 _HEADLINE = ("split", "episodes", "distinct_starts", "solved", "solve_rate", "interval", "mean_return")
 _SUBMISSION = re.compile(r"submissions/([0-9]{1,9})")
@@ -42,7 +44,7 @@ class StoredTask(StoredFiles):
         self.kind = "controller" if run.command == "score" else text(mapping(record.get("agent")).get("kind"))
         self.spent = numbers(record.get("spent"))
         self.scores = sorted(mapping(record.get("scores")), key=lambda score: score == FINAL)
-        self.state: str = record["state"] if record.get("state") in _STATES else "damaged"
+        self.state: str = record["state"] if record.get("state") in STATES else "damaged"
         if self.state in ("running", "waiting") and run.state != "running":
             self.state = run.state if run.state in _PASSED_ON else "incomplete"
         self.final: dict[str, Any] | None = None

@@ -7,12 +7,13 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from harness.errors import NewerFormat
 from harness.results import lines
 from harness.results.masking import MaskedFile
 from harness.results.plain import decode
 from harness.store.events import FORMAT
+from harness.store.files import check_format
 
-EVENTS = "events.jsonl"
 LONGEST_EVENT = 4 << 20
 _LARGEST_PAGE = 4 << 20
 _MOST_TYPES = 1000
@@ -29,11 +30,10 @@ def read_event(file: MaskedFile, start: int, end: int) -> Event:
         if end - start > LONGEST_EVENT:
             raise ValueError(f"it is longer than {LONGEST_EVENT >> 20} MB")
         event = decode(file.at(start, end - start))
+        check_format(event, "it", FORMAT)
         if not isinstance(event.get("type"), str):
             raise ValueError("it has no type")
-        if type(event.get("format")) is int and event["format"] > FORMAT:
-            raise ValueError(f"it has format {event['format']}, which needs a newer Playfield")
-    except ValueError as error:
+    except (ValueError, NewerFormat) as error:
         event = {"type": "unreadable", "reason": str(error), "size": end - start}
     return event | {"offset": start, "end": end}
 

@@ -15,6 +15,10 @@ _NO_PRICE = (
     "the provider counted tokens that have no price, so the cap on cost cannot be kept. "
     "Start a new run with agent.price.cache_write set."
 )
+_SPENT_BY_AN_OUTAGE = (
+    "failed requests used up the rest of limits.{}, so a score would be the provider's doing. "
+    "Start a new run or, to score what the agent has, make a file named STOP in the run folder and resume."
+)
 INTERRUPTIONS = ("interrupted", "agent_api", "usage_limit", "sweep_cost_limit", "loop_crash")
 """After one of these a resumed agent goes on. Any other reason was its own end."""
 
@@ -111,10 +115,11 @@ class Budget:
         return self.stop_reason() is not None and time.monotonic() >= self._kill_at
 
     def may_take_a_turn(self) -> bool:
+        """The shared cap is left to the turn's requests, since a resume takes the last turn again."""
         self._stop_at("loop_limit", self.turns, self._limits.max_turns_per_task)
         self._stop_at_the_models_limits()
         self._stop_at("no_tool_progress", self.idle_turns, self._limits.max_consecutive_no_tool_turns)
-        return self.may_ask_the_model()
+        return self.stop_reason() is None
 
     def may_ask_the_model(self) -> bool:
         self._stop_at_the_models_limits()
@@ -125,6 +130,14 @@ class Budget:
         if self.stop_reason() is None and (objection := self.shared_cap()):
             self.fail("sweep_cost_limit", objection)
         return self.stop_reason() is None
+
+    def fail_if_spent_by_an_outage(self) -> bool:
+        """After a failed request. Its tokens may be billed, so they count, but they must not end in a score."""
+        for name, spent in (("max_tokens", self.tokens), ("max_cost_usd", self.cost_usd or 0)):
+            if spent >= (getattr(self._limits, name) or float("inf")) and self.stop_reason() is None:
+                self.fail("agent_api", _SPENT_BY_AN_OUTAGE.format(name))
+                return True
+        return False
 
     def _stop_at_the_models_limits(self) -> None:
         self._stop_at("tool_call_limit", self.tool_calls, self._limits.max_tool_calls)

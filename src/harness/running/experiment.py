@@ -20,11 +20,10 @@ from harness.running.threads import side_by_side
 from harness.running.turns import AgentRun
 from harness.sandbox.choice import backend_for, secret_paths
 from harness.sandbox.unconfined import Unconfined
-from harness.settings import RunSettings
+from harness.settings import ControllerSettings, RunSettings, step_limit
 from harness.splits.key import find_or_make_key
 from harness.splits.splitting import Splits
 from harness.store.disk import lack_of_room
-from harness.store.files import Damaged
 from harness.store.run_folder import DONE, RunFolder
 from harness.store.snapshot import ENTRY, Selection
 from harness.terminal import note
@@ -122,6 +121,8 @@ def _begin(
         for problem, splits in with_splits:
             start = partial(_trial_start, splits)
             plugins.load("protocol", settings.protocol.name).check_problem(settings.protocol, problem, start)
+    for problem in problems:
+        _warn_of_cut_episodes(problem, settings)
     backend = Unconfined() if settings.dry_run else backend_for(settings)
     agent_backend = backend_for(settings, programs) if programs else backend
     sandbox = None if settings.dry_run else backend.name
@@ -132,6 +133,16 @@ def _begin(
             folder.begin(sandbox, overrides)
         note(f"Run folder: {folder.path}")
         yield Run(settings, folder, key, backend, agent_backend, cancel or threading.Event(), shared_cap), with_splits
+
+
+def _warn_of_cut_episodes(problem: Problem[Any], settings: RunSettings) -> None:
+    """Whoever lengthens a problem's episodes may not know of the second limit."""
+    scored, played = (step_limit(problem.max_steps, settings, scored=scored) for scored in (True, False))
+    if scored < played and scored == ControllerSettings().max_moves:
+        note(
+            f"{problem.task}: episodes have up to {played:,} steps, but a controller's are cut at {scored:,}. "
+            "Set controller.max_moves=null to score them whole."
+        )
 
 
 @contextmanager
@@ -188,7 +199,7 @@ def _carry_out_task(run: Run, problem: Problem[Any], splits: Splits, work: Calla
         with suppress(OSError):
             run.folder.update_task(problem.task, state="interrupted")
     except BaseException as error:  # One task's breakdown spares the others.
-        expected = isinstance(error, PlayfieldError | OSError | Damaged)
+        expected = isinstance(error, PlayfieldError | OSError)
         reason = str(error) if expected else f"{error!r}; events.jsonl has the traceback"
         if cause := lack_of_room(error, run.folder.path):
             reason = f"{cause}, and resume."

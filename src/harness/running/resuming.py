@@ -1,13 +1,14 @@
 """Takes up a run that did not finish."""
 
 import copy
-import hmac
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from harness import plugins
 from harness.config import settings_from_values
@@ -15,7 +16,7 @@ from harness.errors import InputError
 from harness.running.experiment import Result, run_experiment, score_controller
 from harness.settings import RunSettings
 from harness.splits.key import KEY_VARIABLE, find_key
-from harness.store.run_folder import DONE, RunFolder, sign_setup
+from harness.store.run_folder import DONE, RunFolder, is_setup_signed
 
 _CHANGEABLE = (
     "parallel_workers",
@@ -48,7 +49,7 @@ def stored_settings(path: Path, record: dict[str, Any], overrides: Sequence[str]
     if key is None or key.fingerprint != record["key_fingerprint"]:
         raise InputError(f"{path} was made with another key. Set {KEY_VARIABLE} to {record['key_fingerprint']}'s.")
     # Its settings name programs to run and a host to send an API key to, so they must be the user's own.
-    if not hmac.compare_digest(sign_setup(record, key).encode(), str(record.get("signature")).encode(errors="replace")):
+    if not is_setup_signed(record, key):
         raise InputError(f"the settings in {path}/run.json were changed after it started. Start a new run.")
     values = copy.deepcopy(record["config"])
     own = plugins.load("agent", values["agent"]["name"]).settings_class.changeable_on_resume
@@ -63,5 +64,12 @@ def stored_settings(path: Path, record: dict[str, Any], overrides: Sequence[str]
         group = values
         for part in groups:
             group = group.setdefault(part, {})
-        group[name] = OmegaConf.from_dotlist([f"value={text}"])["value"]
+        group[name] = _value(setting, text)
     return settings_from_values(values)
+
+
+def _value(setting: str, text: str) -> Any:
+    try:
+        return OmegaConf.from_dotlist([f"value={text}"])["value"]
+    except (OmegaConfBaseException, YAMLError) as error:
+        raise InputError(f"{setting}={text} is not valid. Give it a number, a word or null.") from error

@@ -1,11 +1,9 @@
 """Scores a frozen controller, and writes the score's folder."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,14 +13,14 @@ from harness.engine.playing import Playing, Row, Rules
 from harness.errors import PlayfieldError
 from harness.problem import Problem
 from harness.running.context import Run
+from harness.running.salvage import salvage
 from harness.running.training import Training
 from harness.settings import Split, step_limit
 from harness.splits.pools import Draw
 from harness.splits.splitting import EpisodeLists, Splits
 from harness.store import receipt, summary
 from harness.store.disk import require_room
-from harness.store.events import drop_torn_line
-from harness.store.files import read_json, write_json
+from harness.store.files import write_json
 from harness.store.run_folder import is_seen_again
 from harness.store.snapshot import Snapshot
 from harness.store.videos import write_gif
@@ -85,7 +83,7 @@ class Scorer:
             return None
         for _ in self._lists.setdefault(split, EpisodeLists(self._splits, split)).take(wanted, offset):
             pass
-        figures = read_json(snapshot.folder.parent / receipt.SUMMARY, summary.FORMAT)
+        figures = receipt.read_summary(snapshot.folder.parent)
         return Score(name, figures, [], "", sorted(snapshot.hashes), {})
 
     def score(
@@ -102,8 +100,10 @@ class Scorer:
             controller_seed=lambda index: run.key.number("controller", run.settings.seed, split, offset + index),
         )
         playing = Playing(rules, run.settings.controller, run.backend, snapshot)
-        draws = self._lists.setdefault(split, EpisodeLists(self._splits, split)).take(wanted, offset)
-        played = _rows_so_far(folder / receipt.EPISODES)
+        lists = self._lists.setdefault(split, EpisodeLists(self._splits, split))
+        # A live game's one row is written anew, from the game itself.
+        played = salvage(folder, rules, iter(()) if live else lists.take(wanted, offset))
+        draws = lists.take(wanted, offset)
         tally = summary.Tally()
         filmed: list[Row] = []
         output: list[str] = []
@@ -176,15 +176,3 @@ class Scorer:
         )
         shown = [row for _, row in varied[:_FAILURES_KEPT]]
         return Score(name, figures, shown, "".join(output), sorted(snapshot.hashes), snapshot.left_out)
-
-
-def _rows_so_far(episodes: Path) -> list[Row]:
-    """The rows of a scoring that was cut short. All else that it wrote is cleared away."""
-    for path in episodes.parent.iterdir():
-        if path.name not in (receipt.CONTROLLER, receipt.EPISODES):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-    if not episodes.exists():
-        return []
-    drop_torn_line(episodes)
-    with episodes.open("rb") as lines:
-        return [msgspec.json.decode(line) for line in lines]

@@ -1,17 +1,14 @@
 """What an agent plugin works with: a sandbox on the workspace, the transcript and the budget."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from harness.problem import Files, Json
-from harness.running.task import Task
-from harness.running.unattended import agent_policy
-from harness.sandbox.command import Completed, Program
-from harness.sandbox.policy import Backend
-from harness.store.untrusted import reopen
+from harness.running.workplace import Workplace
+from harness.sandbox.command import Completed
 from harness.terminal import note
 
 # The command is read before it is run, so that it may be of any length and still has no input.
@@ -23,15 +20,12 @@ class Stopped(BaseException):
 
 
 class Session:
-    def __init__(
-        self, task: Task, backend: Backend, api_socket: Path, token: str, prompt: str, examples: Callable[[], list[str]]
-    ) -> None:
-        self._task, self._backend, self._examples = task, backend, examples
-        self._policy = agent_policy(task.settings.limits, task.workspace, api_socket, token, task.agent_access)
-        self._cleanup = ExitStack()
+    def __init__(self, workplace: Workplace, prompt: str, examples: Callable[[], list[str]]) -> None:
+        self._workplace, self._examples = workplace, examples
+        self._task = task = workplace.task
         self.task_name, self.prompt = task.problem.task, prompt
         self.run_settings, self.workspace = task.settings, task.workspace
-        self.api_socket, self.api_token = api_socket, token
+        self.api_socket, self.api_token = workplace.api_socket, workplace.token
         self.calls_finished_before = len(task.history.finished_calls)
         """After a resume: the tool calls that ran to their end, or far enough to submit or to complete a command."""
 
@@ -106,7 +100,7 @@ class Session:
         Nothing that it started is left afterwards. `on_stdout` is given its output as it comes.
         """
         budget = self._task.budget
-        with closing(self._start(argv, stdin, environment, on_stdout)) as program:
+        with closing(self._workplace.start(argv, stdin, environment, on_stdout)) as program:
             deadline = budget.clock.seconds + (seconds or float("inf"))
             completed = program.follow(lambda: budget.must_kill() or budget.clock.seconds >= deadline)
         assert completed is not None
@@ -125,17 +119,7 @@ class Session:
             note(f"{self.task_name}: tool call {number} {why}")
         return result
 
-    def _start(
-        self,
-        argv: Sequence[str],
-        stdin: bytes | None,
-        environment: Mapping[str, str] | None,
-        on_stdout: Callable[[bytes], None] | None,
-    ) -> Program:
-        for folder in filter(None, (self.workspace, self._policy.home)):
-            reopen(folder)
-        return Program(self._backend, self._policy, argv, stdin=stdin, environment=environment, on_stdout=on_stdout)
 
-    def close(self) -> None:
-        """For the run loop: ends whatever served the agent."""
-        self._cleanup.close()
+def workplace_of(session: Session) -> Workplace:
+    """For the core's own base classes of agents."""
+    return session._workplace

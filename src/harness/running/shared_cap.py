@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.splits.key import Key
-from harness.store.files import Damaged, read_json
+from harness.store.files import MALFORMED, Damaged, read_json
 from harness.store.run_folder import FORMAT, RUN_FILE, RunFolder
 from harness.store.sweep_folder import SweepFolder, is_sweep
 
@@ -27,7 +27,7 @@ class SharedCap:
         """Why no model may be asked any more, if that is so."""
         for run in self._others:
             # Money that was spent stays spent, though its run is deleted or a network disk falters.
-            with suppress(OSError, Damaged):
+            with suppress(OSError, Damaged, *MALFORMED):
                 self._others[run] = _cost(read_json(run / RUN_FILE, FORMAT))
         spent = round(_cost(self._folder.record) + sum(self._others.values()), 9)
         if spent < self._usd:
@@ -36,4 +36,4 @@ class SharedCap:
 
 
 def _cost(record: dict[str, Any]) -> float:
-    return sum(task.get("spent", {}).get("cost_usd") or 0.0 for task in record.get("tasks", {}).values())
+    return sum(task.get("spent", {}).get("cost_usd") or 0.0 for task in record["tasks"].values())

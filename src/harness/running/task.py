@@ -21,6 +21,7 @@ from harness.splits.splitting import EpisodeLists, Splits
 from harness.store.concealment import Concealer
 from harness.store.disk import require_room
 from harness.store.events import EventLog
+from harness.store.files import Damaged
 from harness.store.untrusted import UntrustedFolder, reopen
 from harness.tutoring import Lessons
 
@@ -38,11 +39,14 @@ class Task:
         self.settings, self.problem = run.settings, problem
         folder = run.folder.path / problem.task
         self.workspace = folder / "workspace"
-        self.workspace.mkdir(parents=True, exist_ok=True)
         self.state_folder, self.protocol_folder = folder / "agent", folder / "protocol"
         self.running_tool_calls: set[int] = set()
         """The numbers of those that have no result yet."""
         self.history = history = read_history(folder / "events.jsonl", run.folder.record["tasks"][problem.task])
+        # Once the agent has stopped and something is frozen, the final can do without it.
+        if history.has_begun and not (history.ending and history.frozen) and not self.workspace.is_dir():
+            raise Damaged(f"{self.workspace} is gone, and the agent's work with it. Put it back, or start a new run.")
+        self.workspace.mkdir(parents=True, exist_ok=True)
         self.concealer = Concealer()
         self._events = EventLog(folder / "events.jsonl", self.concealer.in_data)
         self.on_event: Callable[[str, dict[str, Any]], None] = lambda kind, fields: None

@@ -32,6 +32,7 @@ class Training:
         self._step_limit = step_limit(problem.max_steps, settings, scored=False)
         self._episode_numbers, self._draws = count(history.episodes_served), history.draws
         self._explored: Counter[str] = Counter(history.explored)
+        self._in_play: dict[int, Mapping[str, float]] = {}
         self._lock = threading.Lock()
 
     def episode(self, seed: int | None = None) -> Episode:
@@ -48,10 +49,17 @@ class Training:
         self._record("served_starts", draw=first, count=wanted)
         return [bulk_start(self._splits, self._seed, first, number) for number in range(wanted)]
 
-    def retire(self, episode: Episode) -> None:
-        """Close an explored episode, and count what was played in it."""
+    def count_play(self, episode: Episode) -> None:
+        """Count what an open episode has played so far. Scripts seldom close theirs, and a kill must not forgive it."""
         if episode.actions:
-            self.add_play(episode.game.metrics())
+            metrics = dict(episode.game.metrics())
+            with self._lock:
+                self._in_play[episode.index] = metrics
+
+    def retire(self, episode: Episode) -> None:
+        """Close an explored episode. What was counted of it stands."""
+        with self._lock:
+            self._explored.update(self._in_play.pop(episode.index, {}))
         episode.game.close()
 
     def add_play(self, metrics: Mapping[str, float]) -> None:
@@ -61,7 +69,10 @@ class Training:
     def explored(self) -> dict[str, float]:
         """The sums of the problem's metrics over the episodes that were explored or scored so far."""
         with self._lock:
-            return dict(sorted(self._explored.items()))
+            sums = self._explored.copy()
+            for metrics in self._in_play.values():
+                sums.update(metrics)
+        return dict(sorted(sums.items()))
 
     def progress(self) -> dict[str, Any]:
         """What a resumed task needs, beside the log."""

@@ -15,11 +15,16 @@ from harness.running.context import Run
 from harness.running.session import Session, Stopped
 from harness.running.task import Task
 from harness.running.watch import watching
+from harness.running.workplace import Workplace
 from harness.store.files import write_whole
 from harness.terminal import note
 
 _FAILED_TURNS_IN_A_ROW, _FAILED_TURNS_IN_ALL = 3, 200
 _GO_ON = "You were interrupted, through no fault of yours, and your processes may have ended. Go on where you were."
+_BEFORE_RESUMING = {
+    "stop_file": " Remove STOP from the run folder before you resume.",
+    "walltime_limit": " If its deadline has passed, resume with limits.experiment_deadline_unix=null.",
+}
 
 T = TypeVar("T")
 
@@ -66,6 +71,8 @@ class AgentRun:
             self._serve_agent(prompt)
         except Exception as error:
             budget.fail("loop_crash", str(error) or repr(error))
+            if isinstance(error, PlayfieldError):  # However it stopped, a resume must not go straight to the final.
+                budget.failure = budget.failure or str(error)
             raise
         finally:
             reason = budget.stop_reason()
@@ -77,7 +84,8 @@ class AgentRun:
         if budget.failure:
             raise PlayfieldError(budget.failure)
         if not budget.turns:
-            raise PlayfieldError(f"The agent was stopped before its first turn ({reason}).")
+            advice = _BEFORE_RESUMING.get(reason or "", "")
+            raise PlayfieldError(f"The agent was stopped before its first turn ({reason}).{advice}")
         note(f"{task.problem.task}: the agent stopped ({reason})")
 
     def _serve_agent(self, prompt: str) -> None:
@@ -96,8 +104,8 @@ class AgentRun:
             closing(api),
             private_socket() as (listener, api_socket),
             serving(api.app, listener),
-            closing(Session(task, self._run.agent_backend, api_socket, token, prompt, examples)) as session,
-            closing(plugins.load("agent", settings.name)(settings, session)) as agent,
+            closing(Workplace(task, self._run.agent_backend, api_socket, token)) as workplace,
+            closing(plugins.load("agent", settings.name)(settings, Session(workplace, prompt, examples))) as agent,
         ):
             task.budget.start_clock()
             with watching(task):
@@ -110,12 +118,18 @@ class AgentRun:
         in_a_row = in_all = 0
         if self._run.shared_cap and isinstance(task.settings.agent, ModelSettings):
             budget.shared_cap = self._run.shared_cap.objection
-        if ending := self._run.folder.record["tasks"][task.problem.task].get("ending"):
+        record = self._run.folder.record["tasks"][task.problem.task]
+        if ending := record.get("ending"):
             budget.stop(ending)  # The interruption came between the protocol's word and the agent's stop.
+        if record.get("stop_reason") in ("agent_api", "usage_limit"):
+            budget.fail_if_spent_by_an_outage()
         message = self._with_budget(_GO_ON) if budget.tool_calls or budget.turns else prompt
         if not task.history.has_begun and budget.stop_reason() in ("solved", "real_action_limit"):
             budget.turns += 1  # The protocol's own first moves have ended the task.
-        if task.history.has_begun and not budget.may_take_a_turn():
+        may_begin = budget.may_take_a_turn() and budget.may_ask_the_model()
+        if may_begin and record.get("stop_reason"):
+            task.save_progress(stop_reason=None)  # That was the interruption's.
+        if task.history.has_begun and not may_begin:
             if time.time() >= (task.settings.limits.experiment_deadline_unix or float("inf")):
                 budget.fail("walltime_limit", "its deadline has passed. Add limits.experiment_deadline_unix=null.")
             budget.turns += 1  # The turn that was interrupted was its last.

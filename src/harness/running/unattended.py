@@ -13,8 +13,9 @@ from harness.protocol import Command
 from harness.running.budget import Budget
 from harness.running.context import Run
 from harness.running.training import Training
+from harness.sandbox.choice import gpus_inside
 from harness.sandbox.command import Completed, run_command
-from harness.sandbox.policy import Caps, Policy
+from harness.sandbox.policy import Backend, Caps, Policy
 from harness.sandbox.sandbox import TOKEN_VARIABLE
 from harness.settings import Limits
 from harness.store.disk import require_room
@@ -32,10 +33,12 @@ class Access:
     gpu: bool = False
 
 
-def agent_policy(limits: Limits, folder: Path, api_socket: Path, token: str, access: Access) -> Policy:
+def agent_policy(backend: Backend, limits: Limits, folder: Path, socket: Path, token: str, access: Access) -> Policy:
+    if access.gpu and backend.name:  # A GPU that can't be opened must not pass for the agent's failure.
+        gpus_inside(backend)
     caps = Caps(limits.agent_memory_mb, limits.agent_max_processes, limits.agent_max_file_mb)
     environment = {**access.environment, TOKEN_VARIABLE: token}
-    return Policy("agent", folder, caps, api_socket, gpu=access.gpu, environment=environment, readable=access.readable)
+    return Policy("agent", folder, caps, socket, gpu=access.gpu, environment=environment, readable=access.readable)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def run_unattended(run: Run, training: Training, program: Unattended) -> Complet
 
     reopen(program.folder)
     with closing(api), private_socket() as (listener, api_socket), serving(api.app, listener):
-        policy = agent_policy(run.settings.limits, program.folder, api_socket, token, program.access)
+        policy = agent_policy(run.backend, run.settings.limits, program.folder, api_socket, token, program.access)
         budget.start_clock()
         done = run_command(run.backend, policy, program.argv, on_stdout=program.on_output, should_stop=must_end)
     if run.cancel.is_set():

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from harness.backends.settings import ModelSettings
+from harness.background import in_background
 from harness.running.task import Task
 from harness.terminal import status
 
@@ -15,7 +17,6 @@ _LONGEST_ACTION = 160
 
 @contextmanager
 def watching(task: Task) -> Iterator[None]:
-    done = threading.Event()
     line = _Line(task)
 
     def on_event(kind: str, fields: dict[str, Any]) -> None:
@@ -25,7 +26,7 @@ def watching(task: Task) -> Iterator[None]:
 
     task.on_event = on_event
 
-    def follow() -> None:
+    def follow(done: threading.Event) -> None:
         saved = time.monotonic()
         with status() as show:
             while not done.wait(_SECONDS_BETWEEN_LOOKS):
@@ -36,19 +37,14 @@ def watching(task: Task) -> Iterator[None]:
                     with suppress(OSError):  # A full disk is reported by whoever needs it next.
                         task.save_progress()
 
-    thread = threading.Thread(target=follow, name="watch", daemon=True)
-    thread.start()
-    try:
+    with in_background("watch", follow):
         yield
-    finally:
-        done.set()
-        thread.join()
 
 
 class _Line:
     def __init__(self, task: Task) -> None:
         self._task = task
-        self.action = "thinking" if hasattr(task.settings.agent, "base_url") else ""
+        self.action = "thinking" if isinstance(task.settings.agent, ModelSettings) else ""
 
     def take(self, kind: str, fields: dict[str, Any]) -> None:
         if kind == "tool_call":

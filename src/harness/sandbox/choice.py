@@ -37,6 +37,13 @@ try:
 except OSError as error:
     sys.exit(f"its calls can't be supervised: {error.strerror}; kernel.yama.ptrace_scope must be 0 or 1")
 """
+_COUNT_GPUS = """
+import ctypes, sys
+driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+if error := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+    sys.exit(f"CUDA error {error}")
+print(count.value)
+"""
 
 
 def secret_paths(settings: RunSettings) -> list[Path]:
@@ -93,6 +100,21 @@ def try_out(backend: Backend) -> None:
             raise SandboxError(f"it failed its trial ({done.output.strip().rpartition(chr(10))[2].rstrip('.')}).")
 
 
+def gpus_inside(backend: Backend) -> int:
+    """Start CUDA in a sandbox. Where it can't start, libraries fall back to the CPU, and episodes run out of time."""
+    with scratch_folder() as folder:
+        folder.chmod(0o755)
+        policy = Policy("controller", folder, Caps(4096, 128, 64), gpu=True)
+        done = run_command(backend, policy, [sys.executable, "-c", _COUNT_GPUS])
+    said = done.output.strip().rpartition("\n")[2]
+    if done.status:
+        raise SandboxError(
+            f"a sandbox cannot use the GPU ({said}). Check who may open /dev/nvidia*; "
+            "if the driver is outside /usr, add its folder to sandbox_read_only."
+        )
+    return int(said)
+
+
 def backend_for(settings: RunSettings, programs: Collection[Path] = ()) -> Backend:
     """`programs` are more paths to read, for the sandbox of an agent that is installed there."""
     require_linux()
@@ -119,6 +141,8 @@ def backend_for(settings: RunSettings, programs: Collection[Path] = ()) -> Backe
         backend = confining_backend(read_only, secrets, packages, wanted)
     except SandboxError as error:
         raise SandboxError(f"{error} (sandbox=false runs unconfined, and marks the result so.)") from error
+    if settings.controller.gpu:
+        gpus_inside(backend)
     if backend.passed_over:
         note(f"Bubblewrap does not start here, so the sandbox is {backend.name}. `playfield doctor` says more.")
     return backend

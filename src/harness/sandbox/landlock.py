@@ -11,7 +11,7 @@ from harness.errors import SandboxError
 from harness.paths import scratch_folder
 from harness.sandbox import bpf, gpu, seccomp
 from harness.sandbox._inside import kernel
-from harness.sandbox._inside.kernel import DEVICE, LIST, OWN, READ, WRITE_FILE
+from harness.sandbox._inside.kernel import DEVICE, LIST, OVERWRITE, OWN, READ
 from harness.sandbox.mounts import View
 from harness.sandbox.policy import INSIDE_PACKAGE, Backend, Launch, Policy
 
@@ -61,9 +61,9 @@ class Landlock(Backend):
         rules = [*self._shared_rules(scratch.parent), *((path.resolve(), READ) for path in (folder, *policy.readable))]
         rules += [(path, OWN) for path in writable]
         if policy.gpu:
-            rules += [(path, DEVICE) for path in gpu.devices()] + [(Path(path), READ) for path in gpu.DESCRIPTIONS]
+            rules += [(path, DEVICE) for path in gpu.devices()] + [(path.resolve(), READ) for path in gpu.readable()]
         # The keeper watches its jobs through /proc. CUDA names its threads there.
-        in_proc = READ | (WRITE_FILE if policy.gpu else 0)
+        in_proc = READ | (OVERWRITE if policy.gpu else 0)
         ruleset = kernel.ruleset(self.abi, [*rules, ("/proc", in_proc)])
         cleanup.callback(os.close, ruleset)
 

@@ -90,16 +90,18 @@ class Environments:
         if episode.done:
             raise Refusal("the episode is over. Call reset() to begin another.")
         observations: list[Json] = []
-        for action in actions:
-            budget.check_action()
-            try:
+        try:
+            for action in actions:
+                budget.check_action()
                 episode.step(action)
-            except InvalidAction as error:
-                raise HTTPException(422, f"{error} Actions played before it: {len(observations)}.") from error
-            budget.actions += 1
-            observations.append(episode.observe())
-            if episode.done:
-                break
+                budget.actions += 1
+                observations.append(episode.observe())
+                if episode.done:
+                    break
+        except InvalidAction as error:
+            raise HTTPException(422, f"{error} Actions played before it: {len(observations)}.") from error
+        finally:
+            self._training.count_play(episode)
         return _reply(id, episode, observations)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from harness.errors import InputError
 from harness.paths import scratch_folder
 
 _MOST_CONNECTIONS = 256
@@ -50,3 +51,12 @@ def private_socket() -> Iterator[tuple[socket.socket, Path]]:
         listener.bind(str(path))
         path.chmod(0o666)  # The folder keeps other users out; a sandbox is given the socket alone.
         yield listener, path
+
+
+def listen_on(port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        raise InputError(f"port {port} can't be used ({error}). Choose another with --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each reply waits for an acknowledgement.
+    return listener

@@ -2,17 +2,22 @@
 
 import hashlib
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from harness.errors import InputError
+from harness.errors import InputError, NewerFormat
 from harness.paths import config_folder
 from harness.textfiles import read_text
 
 KEY_VARIABLE = "PLAYFIELD_KEY"
-_FORMAT_PREFIX = "playfield-key-1-"
+_FORMAT = 1
+MADE_KEY = re.compile(rb"playfield-key-1-([0-9a-f]{64})")
+MADE_KEY_LENGTH = 80
+SHORTEST_SECRET = 12
+"""Anything shorter is a word, which would be found in innocent text."""
 
 
 class Key:
@@ -47,6 +52,9 @@ def find_key() -> Key | None:
         return None
     if not text.strip():
         raise InputError(remedy)
+    # As mere text it would work, and silently give other splits than those that it stands for.
+    if (made := re.match(r"playfield-key-([0-9]{1,9})-", text.strip())) and int(made[1]) > _FORMAT:
+        raise NewerFormat(KEY_VARIABLE if KEY_VARIABLE in os.environ else key_file(), int(made[1]), _FORMAT)
     return Key(text.strip())
 
 
@@ -65,7 +73,7 @@ def find_or_make_key() -> Key:
     try:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:  # Mode 0600.
-            draft.write(f"{_FORMAT_PREFIX}{secrets.token_hex(32)}\n")
+            draft.write(f"playfield-key-{_FORMAT}-{secrets.token_hex(32)}\n")
             draft.flush()
             os.fsync(draft.fileno())
             # A link never replaces, so first runs that race all end up with the same key.

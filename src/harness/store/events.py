@@ -9,9 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from harness.store.files import Damaged
+from harness.store.files import Damaged, check_format
 
 FORMAT = 1
+EVENTS = "events.jsonl"
+_NEEDED_TO_RESUME = ("frozen", "stop")
+"""These must reach the disk before what follows from them does, or a power cut would cost the run."""
 
 
 class EventLog:
@@ -27,6 +30,9 @@ class EventLog:
             try:
                 with self._path.open("a") as file:
                     file.write(line + "\n")
+                    if kind in _NEEDED_TO_RESUME:
+                        file.flush()
+                        os.fsync(file.fileno())
             except OSError:
                 # A full disk takes half a line, which the next one would turn into damage.
                 with suppress(OSError):
@@ -52,7 +58,10 @@ def read_events(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
-                yield json.loads(line)
-            except ValueError as error:
+                event = json.loads(line)
+            except (ValueError, RecursionError) as error:
                 if line.endswith(b"\n"):
                     raise Damaged(f"{path.name}:{number} is not JSON") from error
+            else:
+                check_format(event, f"{path}:{number}", FORMAT)
+                yield event

@@ -5,13 +5,17 @@ import json
 import os
 import secrets
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.errors import InputError
+from harness.errors import NewerFormat, PlayfieldError
+
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+"""What a document of the wrong shape raises when it is used as if it had the right one."""
 
 
-class Damaged(Exception):
+class Damaged(PlayfieldError):
     """A stored file is missing, or is not what its format says."""
 
 
@@ -46,11 +50,13 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
         raise Damaged(f"{path.name} is not JSON ({error})") from error
     if not isinstance(document, dict) or type(document.get("format")) is not int:
         raise Damaged(f"{path.name} has no format version")
-    if document["format"] > newest_format:
-        raise InputError(
-            f"{path} has format {document['format']}, and this Playfield reads up to {newest_format}. Upgrade it."
-        )
+    check_format(document, path, newest_format)
     return document
+
+
+def check_format(document: Any, what: object, newest_format: int) -> None:
+    if isinstance(document, dict) and type(found := document.get("format")) is int and found > newest_format:
+        raise NewerFormat(what, found, newest_format)
 
 
 def hash_file(path: Path) -> str:
@@ -60,7 +66,7 @@ def hash_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def hash_tree(hashes: dict[str, str]) -> str:
-    """One hash for some files: that of their `sha256sum` lines, sorted by path."""
+def hash_tree(hashes: Mapping[str, str]) -> str:
+    """One hash for some files, given each one's SHA-256 by its path: that of their `sha256sum` lines, sorted."""
     lines = "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes))
     return hashlib.sha256(os.fsencode(lines)).hexdigest()

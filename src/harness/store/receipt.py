@@ -7,11 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from harness.splits.key import Key
-from harness.store.files import hash_file, write_json
+from harness.store import summary
+from harness.store.files import Damaged, hash_file, read_json, write_json
 
 FORMAT = 1
 RECEIPT = ".complete"
 CONTROLLER, EPISODES, SUMMARY, VIDEOS = "controller", "episodes.jsonl", "summary.json", "videos"
+SCORES = ("final", "submissions/*", "selection/*", "checkpoints/*")
+"""Where a task's scores are."""
+
+
+def is_on_the_finals_list(name: str) -> bool:
+    return name == "final" or name.startswith("checkpoints/")
 
 
 def hash_settings(config: dict[str, Any]) -> str:
@@ -40,3 +47,14 @@ def write_receipt(folder: Path, name: str, controller: dict[str, str], config: d
     settings = hash_settings(config)
     receipt = {"files": files, "config_sha256": settings, "signature": signature(key, name, files, settings)}
     write_json(folder / RECEIPT, {"format": FORMAT, **receipt})
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """A score's summary, if it is the one that its receipt names."""
+    try:
+        figures, files = read_json(folder / SUMMARY, summary.FORMAT), read_json(folder / RECEIPT, FORMAT).get("files")
+        if not isinstance(files, dict) or files.get(SUMMARY) != hash_file(folder / SUMMARY):
+            raise Damaged(f"{SUMMARY} is not the one that {RECEIPT} names")
+    except Damaged as error:
+        raise Damaged(f"{folder} is damaged: {error}. Put it back, or start a new run.") from error
+    return figures

@@ -1,5 +1,6 @@
 """A run's folder, and the `run.json` that describes it."""
 
+import hmac
 import os
 import platform
 import secrets
@@ -16,9 +17,12 @@ from typing import Any, Self
 from harness.errors import InputError
 from harness.settings import RunSettings
 from harness.splits.key import Key
-from harness.store import receipt, summary
+from harness.store import receipt
 from harness.store.files import Damaged, read_json, remove_drafts, write_json
+from harness.store.formats import refuse_later_release, refuse_newer_files
 from harness.store.liveness import holding
+from harness.store.receipt import is_on_the_finals_list
+from harness.store.record import check_record
 
 FORMAT = 1
 RUN_FILE = "run.json"
@@ -35,17 +39,17 @@ def _versions() -> dict[str, str]:
 
 def is_seen_again(name: str, split: str, scores: Iterable[str]) -> bool:
     """A final on `valid` plays the starts that submissions got feedback on, so it is not held out."""
-    return _is_on_the_finals_list(name) and split == "valid" and not all(map(_is_on_the_finals_list, scores))
-
-
-def _is_on_the_finals_list(name: str) -> bool:
-    return name == "final" or name.startswith("checkpoints/")
+    return is_on_the_finals_list(name) and split == "valid" and not all(map(is_on_the_finals_list, scores))
 
 
 def sign_setup(record: dict[str, Any], key: Key) -> str:
     """Vouches for all that `resume` acts on."""
     setup = {name: record.get(name) for name in ("config", "command", "scored")}
     return key.derive("setup", receipt.hash_settings(setup)).hex()
+
+
+def is_setup_signed(record: dict[str, Any], key: Key) -> bool:
+    return hmac.compare_digest(sign_setup(record, key).encode(), str(record.get("signature")).encode(errors="replace"))
 
 
 def require_run(path: Path) -> None:
@@ -58,10 +62,10 @@ def read_record(path: Path) -> dict[str, Any]:
     require_run(path)
     try:
         record = read_json(path / RUN_FILE, FORMAT)
-        if lacking := {"state", "config", "tasks", "command", "key_fingerprint"} - record.keys():
-            raise Damaged(f"{RUN_FILE} has no {min(lacking)}")
+        refuse_later_release(path, record)
+        check_record(record)
     except Damaged as error:
-        raise InputError(f"{path} is damaged: {error}.") from error
+        raise InputError(f"{path} is damaged: {error}. Put it back, or start a new run.") from error
     return record
 
 
@@ -70,9 +74,9 @@ def result_of(path: Path, record: dict[str, Any]) -> dict[str, Any]:
 
     def final(task: str) -> dict[str, Any]:
         try:
-            return read_json(path / task / "final" / receipt.SUMMARY, summary.FORMAT)
+            return receipt.read_summary(path / task / "final")
         except Damaged as error:
-            raise InputError(f"{path / task / 'final'} is damaged: {error}.") from error
+            raise InputError(str(error)) from error
 
     tasks = {
         name: task | {"final": final(name) if task["state"] == "finished" else None}
@@ -120,7 +124,8 @@ class RunFolder:
 
     @classmethod
     def reopen(cls, path: Path) -> Self:
-        require_run(path)
+        read_record(path)  # What is refused is left as it is, without so much as a lock.
+        refuse_newer_files(path)
         with ExitStack() as undo:
             folder = cls(path.resolve())
             undo.push(folder)
@@ -140,7 +145,8 @@ class RunFolder:
 
     def begin(self, sandbox: str | bool | None, overrides: Sequence[str]) -> None:
         """Start the run, or go on with it."""
-        for folder in (self.path, *(self.path / task for task in self.record["tasks"])):
+        inner = (self.path / task / part for task in self.record["tasks"] for part in ("", "agent", "protocol"))
+        for folder in (self.path, *inner):
             remove_drafts(folder)
         fields: dict[str, Any] = {"state": "running", "ended": None}
         if self.has_begun or overrides:

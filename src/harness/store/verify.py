@@ -1,7 +1,6 @@
 """Checks a run folder. It is only ever read as data."""
 
 import hmac
-import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import msgspec
 
 from harness import extras, plugins
 from harness.config import validate
+from harness.engine import episode
 from harness.errors import InputError
 from harness.problem import Problem
 from harness.results.rules import check_stored
@@ -20,14 +20,15 @@ from harness.splits.key import KEY_VARIABLE, find_key
 from harness.splits.sources import digest
 from harness.splits.splitting import EpisodeLists, Splits, noise_seed
 from harness.store import events, receipt, run_folder, summary
-from harness.store.files import Damaged, hash_file, hash_tree, read_json
+from harness.store.differences import differences, hash_failures
+from harness.store.files import MALFORMED, Damaged, check_format, hash_file, hash_tree, read_json
+from harness.store.formats import refuse_later_release, refuse_newer_files
+from harness.store.record import check_record
 from harness.store.replay import replay_difference
 from harness.store.run_folder import is_seen_again
 from harness.terminal import progress
 
 _MOST_FAILURES_PER_SCORE = 5
-# What a file of the wrong shape raises when it is used as if it had the right one.
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
 @dataclass
@@ -52,15 +53,30 @@ def verify(path: Path, data: Path | None = None, trust: bool = False) -> Verific
     result = Verification()
     try:
         run = read_json(path / run_folder.RUN_FILE, run_folder.FORMAT)
+        refuse_newer_files(path)
         if run["state"] != "finished":
             result.failures.append(f"the run is not finished: its state is {run['state']!r}")
+        result.failures += _record_failures(path, run)
         for task in run["config"]["problem"]["tasks"]:
             _TaskCheck(path, run, task, data, trust, result).check()
     except Damaged as error:
         result.failures.append(str(error))
-    except _MALFORMED as error:
+    except MALFORMED as error:
         result.failures.append(f"{run_folder.RUN_FILE} is damaged ({error!r})")
     return result
+
+
+def _record_failures(path: Path, run: dict[str, Any]) -> Iterator[str]:
+    """The settings say which tasks are checked, so a score must not hide by being left out of them."""
+    try:
+        check_record(run)
+    except Damaged as error:
+        refuse_later_release(path, run)
+        yield str(error)
+    if not run["tasks"]:
+        yield "run.json lists no task"
+    if (key := find_key()) and key.fingerprint == run["key_fingerprint"] and not run_folder.is_setup_signed(run, key):
+        yield "the signature of run.json is wrong: its settings or its command were changed"
 
 
 class _TaskCheck:
@@ -70,7 +86,7 @@ class _TaskCheck:
         self._trust = trust
         self._root, self._run, self._task, self._result = root, run, task, result
         self._record = run["tasks"][task]
-        self._settings = _stored_settings(run["config"])
+        self._settings = _stored_settings(root, run)
         self._key, self._other_key = find_key(), None
         if self._key is None or self._key.fingerprint != run["key_fingerprint"]:
             self._key, self._other_key = None, self._key
@@ -127,14 +143,14 @@ class _TaskCheck:
         if self._run["state"] == "finished":
             sealed = {
                 str(found.parent.relative_to(folder))
-                for pattern in ("final", "submissions/*", "selection/*", "checkpoints/*")
+                for pattern in receipt.SCORES
                 for found in folder.glob(f"{pattern}/{receipt.RECEIPT}")
             }
             self._result.failures += [
                 f"{self._task}/{name}: run.json does not list it" for name in sorted({"final", *sealed} - set(scores))
             ]
-        if (folder / "events.jsonl").is_file():
-            for _ in events.read_events(folder / "events.jsonl"):
+        if (folder / events.EVENTS).is_file():
+            for _ in events.read_events(folder / events.EVENTS):
                 pass
         for name in scores:
             if os.path.isabs(name) or ".." in name.split("/"):
@@ -147,7 +163,7 @@ class _TaskCheck:
         failures: list[str] = []
         try:
             hashes = {path: hash_file(folder / path) for path in receipt.list_files(folder) if path != receipt.RECEIPT}
-            failures += _hash_failures(hashes, seal := read_json(folder / receipt.RECEIPT, receipt.FORMAT))
+            failures += hash_failures(hashes, seal := read_json(folder / receipt.RECEIPT, receipt.FORMAT))
             stated = read_json(folder / receipt.SUMMARY, summary.FORMAT)
             failures += self._claim_failures(name, stated, hashes)
             for failure in self._episode_failures(name, stated):
@@ -157,7 +173,7 @@ class _TaskCheck:
             failures += self._seal_failures(name, seal)
         except (Damaged, OSError) as error:
             failures.append(str(error))
-        except _MALFORMED as error:
+        except MALFORMED as error:
             failures.append(f"a file is damaged ({error!r})")
         return failures
 
@@ -171,7 +187,7 @@ class _TaskCheck:
 
     def _wanted(self, name: str) -> tuple[Split, int]:
         controller = self._settings.controller
-        if _plays_the_finals_list(name):
+        if receipt.is_on_the_finals_list(name):
             return controller.split, controller.n_episodes
         return "valid", controller.n_valid_episodes
 
@@ -196,7 +212,7 @@ class _TaskCheck:
         } | {fact: self._record[fact] for fact in ("rules_version", "engine", "data_fingerprint")}
         if stated["sandbox"] in (again.get("sandbox") or None for again in self._run.get("resumed", ())):
             expected["sandbox"] = self._settings.sandbox and stated["sandbox"]  # It went on elsewhere.
-        if _plays_the_finals_list(name):
+        if receipt.is_on_the_finals_list(name):
             expected["example_given"] = self._record["example_given"]
             expected |= {"list_offset": 0} if split != "valid" else {}
         if self._problem:
@@ -205,7 +221,7 @@ class _TaskCheck:
             yield "a live game can stand only for a task with one start"
         if self._splits and self._splits.is_held_out(split) != (split in self._record["held_out"]):
             yield "run.json is wrong about which splits are held out"
-        yield from _differences(stated, expected)
+        yield from differences(stated, expected)
 
     def _episode_failures(self, name: str, stated: dict[str, Any]) -> Iterator[str]:
         problem, (split, wanted) = self._problem, self._wanted(name)
@@ -222,6 +238,7 @@ class _TaskCheck:
                 count += 1
                 advance(1)
                 row = msgspec.json.decode(line)
+                check_format(row, f"{lines.name}:{count}", episode.FORMAT)
                 if problem is None:
                     tally.add(row, index, index)
                     continue
@@ -250,54 +267,21 @@ class _TaskCheck:
         elif count < wanted and not self._splits:
             self._result.skip(f"{self._task}/{name}: that the split has only {count} of the {wanted} starts asked for")
         if not problem and len(tally):
-            yield from _differences(stated, tally.counts())
+            yield from differences(stated, tally.counts())
         if problem and len(tally):
             figures = tally.figures(problem, stated["explored"])
             may_repeat = self._splits.keeps_repeats if self._splits else not stated["held_out"]
             if figures["distinct_starts"] != count and not may_repeat:
                 yield "its episodes repeat a start, which no list does"
-            yield from _differences(stated, figures)
+            yield from differences(stated, figures)
 
 
-def _plays_the_finals_list(name: str) -> bool:
-    return name == "final" or name.startswith("checkpoints/")
-
-
-def _stored_settings(config: dict[str, Any]) -> RunSettings:
+def _stored_settings(path: Path, run: dict[str, Any]) -> RunSettings:
     """The core's settings of a stored run. Its plugins need not be installed."""
+    config = run["config"]
     plain = {kind: {"name": config[kind]["name"]} for kind in ("agent", "protocol", "problem")}
     try:
         return validate(RunSettings, config | plain | {"features": {}})
     except InputError as error:
+        refuse_later_release(path, run)
         raise Damaged(f"run.json has settings that this Playfield can't read: {error}") from error
-
-
-def _hash_failures(hashes: dict[str, str], seal: dict[str, Any]) -> Iterator[str]:
-    for path in sorted({*hashes, *seal["files"]}):
-        if path not in hashes:
-            yield f"{path} is missing"
-        elif path not in seal["files"]:
-            yield f"{path} was added after scoring"
-        elif hashes[path] != seal["files"][path]:
-            yield f"{path} was changed after scoring"
-
-
-def _differences(stated: dict[str, Any], expected: dict[str, Any]) -> Iterator[str]:
-    for name, value in expected.items():
-        if not _same(stated.get(name), value):
-            yield f"the summary gives {name} as {stated.get(name)!r}, and it should be {value!r}"
-
-
-def _same(stated: Any, expected: Any) -> bool:
-    """Equal, but for the last digits of floats, in which machines may differ."""
-    if isinstance(expected, float):
-        return isinstance(stated, int | float) and math.isclose(stated, expected, rel_tol=1e-12, abs_tol=1e-12)
-    if isinstance(expected, dict):
-        return (
-            isinstance(stated, dict)
-            and stated.keys() == expected.keys()
-            and all(_same(stated[name], value) for name, value in expected.items())
-        )
-    if isinstance(expected, list):
-        return isinstance(stated, list) and len(stated) == len(expected) and all(map(_same, stated, expected))
-    return bool(stated == expected)

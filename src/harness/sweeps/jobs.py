@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import JobReturn, JobStatus, env_override, run_job
+from hydra.core.utils import JobReturn, JobStatus, configure_log, env_override, run_job
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from harness.errors import PlayfieldError
+from harness.errors import NewerFormat, PlayfieldError
 from harness.running.resuming import take_up
 from harness.store.run_folder import RunFolder
+from harness.sweeps.local_signals import heeding_interrupts
 from harness.terminal import note
 
 
@@ -32,8 +33,9 @@ def carry_out(run: Path, overrides: Sequence[str], cancel: threading.Event | Non
             take_up(folder, overrides, cancel)
         except Exception as error:  # One job's breakdown spares the others.
             failure = _explained(error)
-            with suppress(OSError):
-                folder.fail(str(failure))
+            if not isinstance(failure, NewerFormat):
+                with suppress(OSError):
+                    folder.fail(str(failure))
             return failure
     return None
 
@@ -57,6 +59,31 @@ def as_hydra_job(context: HydraContext, config: DictConfig, work: Callable[[], o
     return run_job(lambda _: work(), config, folder, subfolder, context)
 
 
+def start_hydras_log(config: DictConfig) -> None:
+    configure_log(config.hydra.hydra_logging, config.hydra.verbose)
+
+
+def why_not_together(configs: Sequence[DictConfig]) -> str | None:
+    """A setting by which these jobs can't share one process at one time, if there is any."""
+    if configs[0].hydra.callbacks:
+        return "hydra.callbacks"
+    if any(config.hydra.output_subdir is not None for config in configs):
+        return "hydra.output_subdir"
+    first, *others = map(_of_the_process, configs)
+    return next((name for other in others for name in first if other[name] != first[name]), None)
+
+
+def _of_the_process(config: DictConfig) -> dict[str, Any]:
+    hydra = config.hydra
+    HydraConfig.instance().set_config(copy.deepcopy(config))  # For ${hydra:...}.
+    return {
+        "hydra.job.env_set": dict(hydra.job.env_set),
+        "hydra.job.chdir": hydra.job.chdir and hydra.runtime.output_dir,
+        "hydra.job_logging": OmegaConf.to_container(hydra.job_logging, resolve=True),
+        "hydra.verbose": hydra.verbose,
+    }
+
+
 def value_of(returned: JobReturn) -> Any:
     """Without the line that Hydra adds to an error."""
     if returned.status == JobStatus.FAILED:
@@ -76,11 +103,15 @@ def _explained(error: Exception) -> PlayfieldError:
 class RemoteJobs:
     """What a launcher pickles and sends. The key is not in it: each worker finds that as any run does."""
 
-    runs: list[Path]
+    runs: dict[int, Path]
+    """By Hydra's number of the job."""
     overrides: list[str]
     environment: dict[str, str]
 
     def __call__(self, _: DictConfig) -> str | None:
-        with env_override(self.environment):
-            failure = carry_out(self.runs[HydraConfig.get().job.num], self.overrides)
+        try:
+            with env_override(self.environment), heeding_interrupts():
+                failure = carry_out(self.runs[HydraConfig.get().job.num], self.overrides)
+        except KeyboardInterrupt:
+            return "it was interrupted."
         return None if failure is None else str(failure)

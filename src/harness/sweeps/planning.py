@@ -1,5 +1,6 @@
 """Turns a command line into jobs, and the jobs into run folders that wait."""
 
+import copy
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,9 +18,10 @@ from harness.config import CONFIG_NAME, config_loader, hydra_session, load_whole
 from harness.errors import InputError
 from harness.settings import RunSettings
 from harness.splits.key import find_or_make_key
+from harness.store.files import write_whole
 from harness.store.run_folder import RunFolder, claim, link_as_latest
 from harness.store.sweep_folder import Job, SweepFolder
-from harness.sweeps.jobs import as_hydra_job, settle, value_of
+from harness.sweeps.jobs import as_hydra_job, settle, start_hydras_log, value_of
 from harness.terminal import progress
 
 
@@ -32,11 +34,14 @@ class Plan:
     is_sweep: bool
     config_dir: Path | None
     loader: ConfigLoader
+    overrides: list[str]
+    """The command line's, but for Hydra's own."""
 
     def carry_out_alone(self, work: Callable[[], Any]) -> Any:
         """For a plan that is no sweep."""
         with hydra_session([], self.config_dir):
             callbacks = Callbacks(self.config)
+        start_hydras_log(self.config)
         callbacks.on_run_start(self.config, config_name=CONFIG_NAME)
         returned = as_hydra_job(HydraContext(self.loader, callbacks), self.config, work, in_sweep=False)
         callbacks.on_run_end(self.config, config_name=CONFIG_NAME, job_return=returned)
@@ -50,16 +55,28 @@ class Plan:
             with RunFolder.create(settings, key, path, **facts) as folder:
                 jobs.append(Job(folder.path.resolve(), overrides))
         sweep = SweepFolder(path, jobs, _as_given(hydra.overrides.hydra), self.config_dir and self.config_dir.resolve())
+        write_whole(path / "multirun.yaml", self._as_yaml().encode(errors="backslashreplace"))
         sweep.write(key)
         link_as_latest(path)
         return sweep
+
+    def _as_yaml(self) -> str:
+        """For tools that read Hydra's sweeps. Playfield never reads it."""
+        config = copy.deepcopy(self.config)
+        config.hydra.mode, config.hydra.overrides.task = RunMode.MULTIRUN, self.overrides
+        for name in config.hydra.job.env_copy:  # Their values may be keys.
+            config.hydra.job.env_set[name] = f"${{oc.env:{name}}}"
+        return OmegaConf.to_yaml(config)
 
 
 def plan(overrides: Sequence[str], config_dir: Path | None, *, multirun: bool) -> Plan:
     """Nothing is written, so a typo in the last job does not wait for hours."""
     with config_loader(overrides, config_dir) as loader:
         own, others = split_overrides(loader, overrides)
+        if swept := [override for override in own if len(_expand(loader, [override])) > 1]:
+            raise InputError(f"{swept[0]}: Hydra's own settings cannot be swept. Give one value.")
         config = load_whole(loader, [*own, *_expand(loader, others)[0]])
+        check_launching(config)
         if multirun := multirun or config.hydra.mode == RunMode.MULTIRUN:
             choices = _expand(loader, [*_sweeper_params(config), *others])
         else:
@@ -80,12 +97,25 @@ def plan(overrides: Sequence[str], config_dir: Path | None, *, multirun: bool) -
                 attempts = _attempts(job, settings)
                 jobs += [(one, settings_of(one)) for one in attempts] if attempts else [(job, settings)]
                 advance(1)
-        return Plan(jobs, config, multirun or len(jobs) > 1 or not is_here(config), config_dir, loader)
+        return Plan(jobs, config, multirun or len(jobs) > 1 or not is_here(config), config_dir, loader, others)
+
+
+def first_job(overrides: Sequence[str], config_dir: Path | None) -> list[str]:
+    with config_loader(overrides, config_dir) as loader:
+        return _expand(loader, list(overrides))[0]
 
 
 def is_here(config: DictConfig) -> bool:
     """Whether jobs run in this process."""
     return bool(config.hydra.launcher._target_.endswith(".BasicLauncher"))
+
+
+def check_launching(config: DictConfig) -> None:
+    for name in ("nodes", "tasks_per_node"):
+        if config.hydra.launcher.get(name, 1) != 1:
+            raise InputError(f"hydra.launcher.{name} must be 1: one process holds a run. Sweep to use more machines.")
+    if (size := config.hydra.sweeper.get("max_batch_size")) is not None and size < 1:
+        raise InputError(f"hydra.sweeper.max_batch_size={size} would start no job. Set it to 1 or more, or to null.")
 
 
 def split_overrides(loader: ConfigLoader, overrides: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -104,6 +134,8 @@ def _expand(loader: ConfigLoader, overrides: list[str]) -> list[list[str]]:
     parsed = OverridesParser.create(loader).parse_overrides(overrides)
     if not any(one.is_sweep_override() for one in parsed):
         return [overrides]
+    if empty := [one for one in parsed if one.is_discrete_sweep() and next(one.sweep_string_iterator(), None) is None]:
+        raise InputError(f"{empty[0].input_line} has no value to sweep over. Give at least one.")
     return BasicSweeper.split_arguments(parsed, None)[0]
 
 

@@ -2,30 +2,28 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.config_loader import ConfigLoader
-from hydra.core.utils import env_override
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from harness.audit.closing import AUDIT_FILE
+from harness.audit.closing import stored_audit
 from harness.config import CONFIG_NAME, config_loader, load_whole
 from harness.errors import InputError, PlayfieldError
 from harness.running.experiment import Result
 from harness.running.resuming import stored_settings
 from harness.running.threads import side_by_side
 from harness.settings import RunSettings
-from harness.store.files import Damaged, read_json
+from harness.store.formats import refuse_newer_files
 from harness.store.liveness import holding, is_held
-from harness.store.run_folder import DONE, FORMAT, RUN_FILE, read_record, result_of
+from harness.store.run_folder import DONE, RUN_FILE, read_record, result_of
 from harness.store.sweep_folder import Job, SweepFolder
-from harness.sweeps.jobs import as_hydra_job, carry_out, settle, value_of
+from harness.sweeps.jobs import as_hydra_job, carry_out, settle, start_hydras_log, value_of, why_not_together
 from harness.sweeps.launching import launch
-from harness.sweeps.planning import is_here, split_overrides
+from harness.sweeps.planning import check_launching, is_here, split_overrides
 from harness.terminal import note, progress
 
 
@@ -57,6 +55,8 @@ class Sweep:
         folder = self._folder
         with config_loader(overrides, folder.config_dir) as loader:
             given, overrides = split_overrides(loader, overrides)
+            if any(override.lstrip("+").startswith("hydra.sweep.dir=") for override in given):
+                raise InputError("a sweep stays in its folder. Leave hydra.sweep.dir out.")
             if not (pending := self._pending(overrides)):
                 return
             # With another launcher, nothing is needed of the files that the sweep was composed from.
@@ -64,6 +64,8 @@ class Sweep:
             jobs = [Job(job.run, [] if is_anew else job.overrides) for job, _ in pending]
             own = given if is_anew else [*folder.hydra_overrides, *given]
             config = load_whole(loader, [*own, f"hydra.sweep.dir={_quoted(folder.path)}", *jobs[0].overrides])
+            check_launching(config)
+            start_hydras_log(config)
             configs = _configs(loader, config, jobs) if is_here(config) else []
             for (job, _), one in zip(pending, configs, strict=False):
                 settle(one, folder.jobs.index(job))
@@ -80,6 +82,7 @@ class Sweep:
         for job in self._folder.jobs:
             try:
                 record = read_record(job.run)
+                refuse_newer_files(job.run)
             except InputError:
                 continue  # It is reported with the results.
             if is_held(job.run):
@@ -110,13 +113,12 @@ class Sweep:
                 self._report(job)
 
         width = min(max(1, settings.parallel_workers // len(settings.problem.tasks)) for _, settings in pending)
-        first, *others = (dict(config.hydra.job.env_set) for config in configs)
-        if width > 1 and (context.callbacks.callbacks or any(other != first for other in others)):
-            note("Jobs with Hydra callbacks, or with variables of their own, run one after another.")
-            width = 1
-        if width > 1:
-            with env_override(first):
-                side_by_side([partial(one, job) for job, _ in pending], width, self._cancel)
+        width = min(width, len(pending), configs[0].hydra.sweeper.get("max_batch_size") or width)
+        if width > 1 and (setting := why_not_together(configs)):
+            note(f"The jobs run one after another, since each needs the whole process for its {setting}.")
+        elif width > 1:
+            together = partial(side_by_side, [partial(one, job) for job, _ in pending], width, self._cancel)
+            value_of(as_hydra_job(context, configs[0], together, in_sweep=True))
             return
         # In this thread, where Ctrl-C also ends the reading of a large data set.
         for (job, _), config in zip(pending, configs, strict=True):
@@ -125,13 +127,13 @@ class Sweep:
 
     def _report(self, job: Job) -> None:
         try:
+            refuse_newer_files(job.run)
             result = result_of(job.run, read_record(job.run))
         except InputError as error:
             gone = None if (job.run / RUN_FILE).exists() else "its run folder is gone."
             result = {"run": str(job.run), "state": "incomplete", "tasks": {}, "error": gone or str(error)}
-        if result["state"] == "finished":
-            with suppress(Damaged):
-                result["audit"] = read_json(job.run / AUDIT_FILE, FORMAT)
+        if result["state"] == "finished" and (audit := stored_audit(job.run)):
+            result["audit"] = audit
         if failure := self._failures.get(job.run):
             result["error"] = str(failure)
         with self._lock:

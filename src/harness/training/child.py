@@ -14,6 +14,7 @@ from harness.settings import RunSettings
 from harness.training.channel import Channel
 from harness.training.job import TrainingJob
 from harness.training.loop import Loop
+from harness.training.reserve import Reserve
 
 
 def _settings(values: dict[str, Any]) -> RunSettings:
@@ -33,8 +34,9 @@ def _train(channel: Channel) -> str | None:
     most_bytes, ceiling = settings.limits.agent_max_file_mb << 20, resource.getrlimit(resource.RLIMIT_FSIZE)[1]
     if ceiling == resource.RLIM_INFINITY or most_bytes < ceiling:
         resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, ceiling))
-    job: TrainingJob[Any] = TrainingJob(settings.agent, settings, order["task"], Path(order["folder"]), channel)
-    return Loop(job, plugins.load("agent", settings.agent.name).learner(job), channel).run()
+    folder, reserve = Path(order["folder"]), Reserve()
+    job: TrainingJob[Any] = TrainingJob(settings.agent, settings, order["task"], folder, channel, reserve)
+    return Loop(job, plugins.load("agent", settings.agent.name).learner(job), channel, reserve).run()
 
 
 def _explained(error: Exception) -> str:

@@ -1,29 +1,24 @@
 """Puts a trainer's exports in the workspace, submits them through the API, and remembers both across a resume."""
 
 import shutil
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness.errors import PlayfieldError
-from harness.store.files import Damaged, read_json, write_json
+from harness.running.session import Session, workplace_of
+from harness.store.state_file import StateFile
 from harness.training.checkpoints import fresh_folder
 from harness.training.loop import EXPORT
 
-if TYPE_CHECKING:
-    from harness.running.session import Session
-
-FORMAT = 1
 _COMMAND = "SubmitSolution"
 
 
 class Delivery:
-    def __init__(self, session: "Session") -> None:
-        self._session, self._path = session, session.state_folder / "delivery.json"
-        try:
-            self._state = read_json(self._path, FORMAT)
-        except Damaged:
-            self._state = {"format": FORMAT, "exported": None, "submitted": None, "submissions": 0}
+    def __init__(self, session: Session) -> None:
+        self._session, self._file = session, StateFile(session.state_folder / "delivery.json")
+        self._submissions = workplace_of(session).task.submissions
+        self._state: dict[str, Any] = {"exported": None, "submitted": None, "submissions": 0} | self._file.read()
         # A kill between a submission and its reply must not make it twice.
-        if (sent := self._state.get("sent")) and len(session._task.submissions) > sent["number"]:
+        if (sent := self._state.get("sent")) and len(self._submissions) > sent["number"]:
             self._remember(submitted=sent["export"], submissions=sent["due"], sent=None)
 
     @property
@@ -63,7 +58,7 @@ class Delivery:
         """The protocol's feedback; or None if this export was submitted before, or the task has ended."""
         feedback = None
         if self.submitted != self.exported:
-            self._remember(sent={"number": len(self._session._task.submissions), "export": self.exported, "due": due})
+            self._remember(sent={"number": len(self._submissions), "export": self.exported, "due": due})
             reply = self._request("POST", f"/v1/commands/{_COMMAND}")
             if reply.status_code != 200:
                 if self._session.stop_reason():
@@ -75,7 +70,7 @@ class Delivery:
 
     def _remember(self, **changes: Any) -> None:
         self._state |= changes
-        write_json(self._path, self._state)
+        self._file.write(self._state)
 
     def _request(self, method: str, path: str) -> Any:
         import httpx

@@ -1,6 +1,5 @@
 """What a learner is given in the trainer's process."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -9,6 +8,7 @@ from harness.errors import PlayfieldError
 from harness.problem import Json, Problem
 from harness.settings import RunSettings, step_limit
 from harness.training.channel import Channel
+from harness.training.reserve import Reserve
 from harness.training.settings import TrainerSettings
 
 S = TypeVar("S", bound=TrainerSettings)
@@ -19,7 +19,9 @@ def _no_source() -> NoReturn:
 
 
 class TrainingJob(Generic[S]):
-    def __init__(self, settings: S, run_settings: RunSettings, task: str, folder: Path, channel: Channel) -> None:
+    def __init__(
+        self, settings: S, run_settings: RunSettings, task: str, folder: Path, channel: Channel, reserve: Reserve
+    ) -> None:
         self.settings, self.run_settings, self.seed = settings, run_settings, run_settings.seed
         self.folder = folder
         """The trainer's own, in the run's. It is kept across `playfield resume`."""
@@ -29,8 +31,7 @@ class TrainingJob(Generic[S]):
         """The rules, without the starts."""
         self.step_limit = step_limit(self.problem.max_steps, run_settings, scored=False)
         """The length of a training episode."""
-        self._channel = channel
-        self._seconds_kept: Callable[[dict[str, Any]], float] = lambda allowance: 0.0  # The loop knows better.
+        self._channel, self._reserve = channel, reserve
 
     def training_starts(self, count: int, draw: int) -> list[Json]:
         """Starts from `train`, with replacement. The same `draw` gives the same ones, after a resume too."""
@@ -45,7 +46,8 @@ class TrainingJob(Generic[S]):
         """What is left of it for updates: the rest is kept for saving and submitting."""
         allowance = self._channel.call("allowance")
         left: float | None = allowance["seconds_left"]
-        return None if left is None else left - self._seconds_kept(allowance)
+        # A learner that keeps to its time ends a little before the loop would end it.
+        return None if left is None else left - 1.2 * self._reserve.seconds(allowance["seconds"], left)
 
     def note(self, text: str) -> None:
         """Tell the user, and the transcript."""

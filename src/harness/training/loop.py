@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +11,19 @@ from harness.training.channel import Channel
 from harness.training.checkpoints import Checkpoints, Position, flush_tree, fresh_folder
 from harness.training.job import TrainingJob
 from harness.training.learner import Learner
+from harness.training.reserve import Reserve
 
 EXPORT = ".export"
 _CUT_SHORT = ("walltime_limit", "real_action_limit", "stop_file")
 
 
-def seconds_to_hand_over(spent: float, left: float) -> float:
-    """Kept for ending the process and submitting. A long run can spare more, and a large process needs more."""
-    return 1 + min(15, (spent + left) / 200)
-
-
 class Loop:
-    def __init__(self, job: TrainingJob[Any], learner: Learner, channel: Channel) -> None:
-        self._job, self._learner, self._channel = job, learner, channel
+    def __init__(self, job: TrainingJob[Any], learner: Learner, channel: Channel, reserve: Reserve) -> None:
+        self._job, self._learner, self._channel, self._reserve = job, learner, channel, reserve
         self._checkpoints = Checkpoints(job.folder / "checkpoints")
+        began = time.monotonic()
         self._at = self._saved = self._checkpoints.restore(learner.restore, job.note)
-        self._saved_when = self._seconds_to_save = 0.0
-        self._recent_seconds: deque[float] = deque(maxlen=10)
-        # A learner that keeps to its time ends a little before the loop would end it.
-        job._seconds_kept = lambda allowance: 1.2 * self._seconds_needed(allowance)
+        self._seconds_to_restore, self._saved_when = time.monotonic() - began, 0.0
 
     def run(self) -> str | None:
         """Train until it must end, and return why; or None, to make way for a submission that needs the GPU."""
@@ -60,7 +53,7 @@ class Loop:
         learner, at, began = self._learner, self._at, time.monotonic()
         values = {name: float(value) for name, value in learner.update(at.updates).items()}
         if is_warm and learner.is_timed:  # The first update compiles, so it tells nothing of the next.
-            self._recent_seconds.append(time.monotonic() - began)
+            self._reserve.recent_updates.append(time.monotonic() - began)
         for name, value in values.items():
             if "loss" in (name.partition("/")[0], name[-4:]) and not math.isfinite(value):
                 raise PlayfieldError(
@@ -93,11 +86,7 @@ class Loop:
         reason: str | None = allowance["stop"]
         if reason or (left := allowance["seconds_left"]) is None:
             return reason
-        return "walltime_limit" if left < self._seconds_needed(allowance) else None
-
-    def _seconds_needed(self, allowance: dict[str, Any]) -> float:
-        needed = 1.5 * max(self._recent_seconds, default=0) + 2 * self._seconds_to_save
-        return needed + 3 * seconds_to_hand_over(allowance["seconds"], allowance["seconds_left"])
+        return "walltime_limit" if left < self._reserve.seconds(allowance["seconds"], left) else None
 
     def _submissions_due(self, allowance: dict[str, Any]) -> int:
         """By updates or by time, whichever is further on. The last one is made after the loop."""
@@ -122,9 +111,11 @@ class Loop:
         began = time.monotonic()
         if self._at != self._saved:
             self._checkpoints.write(self._at, self._learner.save)
+        else:  # Until this process has written one, the time to read one is the best guess.
+            began -= self._seconds_to_restore
         self._export()
         self._saved, self._saved_when = self._at, time.monotonic()
-        self._seconds_to_save = self._saved_when - began
+        self._reserve.seconds_to_save = self._saved_when - began
 
     def _export(self) -> None:
         export = fresh_folder(self._job.folder / EXPORT)

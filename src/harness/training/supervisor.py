@@ -11,9 +11,9 @@ from harness.problem import Json
 from harness.terminal import note, progress
 from harness.training.curves import Curves
 from harness.training.delivery import Delivery
-from harness.training.loop import seconds_to_hand_over
 from harness.training.pace import Pace
 from harness.training.process import TrainerProcess
+from harness.training.reserve import seconds_to_hand_over
 from harness.training.settings import TrainerSettings
 from harness.training.tracking import Tracker
 
@@ -42,6 +42,11 @@ class Supervisor:
             self._submit(self._settings.n_submissions if reason else self._due)
             if reason := reason or self._session.stop_reason():
                 return reason
+
+    @property
+    def steps(self) -> int:
+        """How far training has come, saved or not."""
+        return self._step
 
     def close(self) -> None:
         self._curves.flush()

@@ -12,6 +12,7 @@ from harness import extras, plugins
 from harness.agent import Agent
 from harness.errors import InputError, PlayfieldError
 from harness.problem import Problem
+from harness.running.session import Session, workplace_of
 from harness.settings import PluginSettings, RunSettings
 from harness.training import tracking
 from harness.training.delivery import Delivery
@@ -22,7 +23,6 @@ from harness.training.settings import TrainerSettings
 from harness.training.supervisor import Supervisor
 
 if TYPE_CHECKING:
-    from harness.running.session import Session
     from harness.training.baseline import Baseline
 
 S = TypeVar("S", bound=TrainerSettings)
@@ -47,11 +47,11 @@ class Trainer(Agent[S]):
     gpu_counter: ClassVar[str] = "print(0)"
     """Python code that prints how many GPUs its library can use. It runs in a process of its own."""
 
-    def __init__(self, settings: S, session: "Session") -> None:
+    def __init__(self, settings: S, session: Session) -> None:
         super().__init__(settings, session)
-        self._delivery, self._has_failed = Delivery(session), False
+        self._delivery, self._has_failed, self._steps = Delivery(session), False, 0
         session.describe(kind="trainer")
-        session._task.submissions.links_large_files = True  # Its workspace is only ever replaced whole.
+        workplace_of(session).task.submissions.links_large_files = True  # Its workspace is only ever replaced whole.
 
     @classmethod
     @abstractmethod
@@ -82,8 +82,8 @@ class Trainer(Agent[S]):
             return
         if not (found := _count_gpus(cls.gpu_counter)):
             raise InputError(
-                "these settings need a GPU, and none was found. On a machine that has one, install its library's GPU "
-                "build (for JAX, `make install-cuda`); or set agent.device=cpu."
+                "these settings need a GPU, and none was found. On a machine that has one, install a GPU build of its "
+                "library that suits the driver (for JAX, `make install-cuda`); or set agent.device=cpu."
             )
         if found < wanted:
             raise InputError(f"agent.devices={wanted}, and only {found} GPUs were found. Lower it, or set it to null.")
@@ -93,7 +93,7 @@ class Trainer(Agent[S]):
         self._delivery.check_protocol()
         with closing(Supervisor(self.settings, self.session, self._delivery)) as supervisor:
             self.session.stop(supervisor.train(self.environment(self.settings)))
-        self._has_failed = False
+        self._has_failed, self._steps = False, supervisor.steps
         return False
 
     def close(self) -> None:
@@ -108,4 +108,8 @@ class Trainer(Agent[S]):
         elif exported and scored != exported:
             self.session.describe(
                 caveat=f"the last submission is from step {scored['steps']:,}; the workspace has {exported['steps']:,}"
+            )
+        elif scored["steps"] < self._steps:
+            self.session.describe(
+                caveat=f"it was stopped at step {self._steps:,}, and was last saved at step {scored['steps']:,}"
             )

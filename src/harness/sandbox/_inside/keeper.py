@@ -50,9 +50,12 @@ class Keeper:
         else:
             self._folders = [TemporaryFolder(path, self._setup["namespaces"]) for path in self._setup["temporary"]]
 
-    def serve(self) -> NoReturn:
+    def serve(self) -> None:
         if self._setup["warm"] is not None:
             worker.warm_up(self._setup["folder"], **self._setup["warm"])
+            if _cuda_has_started():  # The harness then starts a keeper that leaves the imports to each job.
+                print("a library started CUDA as it was imported, so no fork could use the GPU", file=sys.stderr)
+                return
             for folder in self._folders:
                 folder.empty()  # Some libraries leave files when they are imported.
         os.chdir(self._setup["folder"])
@@ -127,6 +130,14 @@ class Keeper:
         os.dup2(output, 1)
         os.dup2(output, 2)
         worker.serve(calls, answers, self._setup["folder"], job["module"], job["seed"])
+
+
+def _cuda_has_started() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
 
 
 def _lower_limit(which: int, value: int) -> None:

@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-_EXECUTE, WRITE_FILE, _READ_FILE, LIST = 1, 2, 4, 8
+_EXECUTE, _WRITE_FILE, _READ_FILE, LIST = 1, 2, 4, 8
 _MAKE_DEVICES, _REFER, _TRUNCATE, _IOCTL = 1 << 6 | 1 << 11, 1 << 13, 1 << 14, 1 << 15
 READ = _EXECUTE | _READ_FILE | LIST
 OWN = (1 << 15) - 1 & ~_MAKE_DEVICES
-DEVICE = _READ_FILE | WRITE_FILE | _TRUNCATE | _IOCTL
+OVERWRITE = _WRITE_FILE | _TRUNCATE
+DEVICE = _READ_FILE | OVERWRITE | _IOCTL
 _OF_A_FILE = DEVICE | _EXECUTE
 _TCP, _SCOPES = 0b11, 0b11
 

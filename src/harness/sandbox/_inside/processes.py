@@ -90,16 +90,22 @@ def cpu_seconds(fields: list[bytes]) -> tuple[float, float]:
 
 def resident_bytes(pid: int) -> int:
     """Resident memory that no file on disk backs."""
+    return resident_and_mapped_bytes(pid)[0]
+
+
+def resident_and_mapped_bytes(pid: int) -> tuple[int, int]:
+    """Resident memory that no file on disk backs, and the rest: libraries and mapped files."""
     status = _read(f"/proc/{pid}/status")
     if b"\nRssAnon:" not in status:
         # A process whose first thread has ended shows its memory only under the others.
         status = max((_read(f"{thread}/status") for thread in _threads(pid)), key=len, default=b"")
-    lines = (line for line in status.split(b"\n") if line.startswith((b"RssAnon:", b"RssShmem:")))
-    return sum(int(line.split()[1]) for line in lines) << 10
+    lines = (line.split() for line in status.split(b"\n") if line.startswith(b"Rss"))
+    sizes = {name: int(kilobytes) << 10 for name, kilobytes, _ in lines}
+    return sizes.get(b"RssAnon:", 0) + sizes.get(b"RssShmem:", 0), sizes.get(b"RssFile:", 0)
 
 
 def proportional_bytes(pid: int) -> int:
-    """The same, with each page divided among those who share it. Slower, and a process can refuse it."""
+    """`resident_bytes`, with each page divided among those who share it. Slower, and a process can refuse it."""
     lines = _read(f"/proc/{pid}/smaps_rollup").split(b"\n")
     shares = [int(line.split()[1]) for line in lines if line.startswith((b"Pss_Anon:", b"Pss_Shmem:"))]
     return sum(shares) << 10 if shares else resident_bytes(pid)

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from . import processes
@@ -23,7 +23,7 @@ class Watchdog:
         self._allowance = seconds
         self._spent_before = self._idle = self._reaped_cpu = 0.0
         self._cpu_seen: dict[int, float] = {}
-        self._peak_bytes = 0
+        self._peak_bytes = self._mapped_bytes = 0
         self._status: int | None = None
         self.verdict: str | None = None
 
@@ -51,7 +51,7 @@ class Watchdog:
         if self._process_cap and sum(map(processes.thread_count, living.values())) > self._process_cap:
             self.verdict = self.verdict or "processes"
             return
-        memory, stored = sum(map(processes.resident_bytes, living)), self._stored_bytes()
+        memory, stored = self._resident_bytes(living), self._stored_bytes()
         if len(living) > 1 and memory + stored > self._memory_cap:  # Forks share pages, which must count once.
             memory = min(memory, sum(map(processes.proportional_bytes, [*living, os.getpid()])))
         self._judge(self._cpu_of(living), memory + stored)
@@ -59,13 +59,15 @@ class Watchdog:
     def finish(self) -> dict[str, Any]:
         """End every process of the job, and report on it."""
         stored = self._stored_bytes()  # Files that are open and deleted go with their process.
+        if self._mapped_bytes:  # A job that ended within one tick is spared a scan of /proc.
+            self._resident_bytes(processes.descendants())
         processes.kill_all()
         while self._reap(0):
             processes.kill_all()
         stored = max(stored, self._stored_bytes(fresh=True))
         spent = self._cpu_of({})
-        # The peak catches a spike that came and went between two ticks.
-        self._judge(spent, max(self._peak_bytes, stored))
+        # The peak catches a spike between two ticks. It includes mapped files, and CUDA's libraries are gigabytes.
+        self._judge(spent, max(self._peak_bytes - self._mapped_bytes, stored))
         status = -signal.SIGKILL if self._status is None else os.waitstatus_to_exitcode(self._status)
         return {"verdict": self.verdict, "status": status, "cpu_seconds": max(0.0, spent - self._spent_before)}
 
@@ -82,6 +84,12 @@ class Watchdog:
         except ChildProcessError:
             return False
         return True
+
+    def _resident_bytes(self, living: Iterable[int]) -> int:
+        """Also notes the most that any process has had of mapped files."""
+        sizes = [processes.resident_and_mapped_bytes(pid) for pid in living]
+        self._mapped_bytes = max([self._mapped_bytes, *(mapped for _, mapped in sizes)])
+        return sum(resident for resident, _ in sizes)
 
     def _cpu_of(self, living: dict[int, list[bytes]]) -> float:
         total = self._reaped_cpu
