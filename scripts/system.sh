@@ -18,7 +18,8 @@ install_package() {
     if [ "$as_root" != none ] && command -v apt-get >/dev/null; then
         echo "Installing $1" >&2
         $as_root apt-get update -qq >&2 || true # One broken source must not stop us.
-        $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1" >&2 && return
+        # What Chromium recommends includes services that listen on the network.
+        $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >&2 && return
     fi
     echo "Playfield needs $1. Run: sudo apt-get install $1" >&2
     return 1

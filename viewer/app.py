@@ -1,6 +1,6 @@
 """Puts the routes, the static files and the error pages together."""
 
-from importlib.util import find_spec
+from importlib.metadata import distribution
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
@@ -29,11 +29,9 @@ def create_app(results: Results) -> ASGIApp:
 
 
 def _plotly() -> Response:
-    package = find_spec("plotly")  # Importing it would take a second, and only this file is wanted.
-    if not (package and package.origin):
-        raise InputError("Plotly is not installed. Install it with: pip install plotly")
-    script = Path(package.origin).parent / "package_data" / "plotly.min.js"
-    return FileResponse(script, headers={"cache-control": "max-age=31536000, immutable"})
+    # Importing the package would take a second, and only this file is wanted.
+    script = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+    return FileResponse(str(script), headers={"cache-control": "max-age=31536000, immutable"})
 
 
 def _error_page(request: Request, error: Exception) -> Response:

@@ -61,10 +61,10 @@ def _series(name: str, points: list[Point], xs: list[float], metric: str, style:
 
 
 def curve_plots(curves: dict[str, dict[str, list[float]]], axis: str) -> list[Plot]:
-    """`loss/actor` and `loss/critic` share a plot."""
+    """`loss/actor` and `loss/critic` share a plot. A solve rate has its own, since other scales would flatten it."""
     groups = defaultdict(list)
     for name, curve in curves.items():
-        group, _, rest = name.partition("/")
+        group, _, rest = (name, "", "") if name.endswith("/solve_rate") else name.partition("/")
         groups[group].append(Series(rest or name, curve[axis], curve["value"]))
     return [curve_plot(name, series, axis) for name, series in sorted(groups.items(), key=lambda item: interest(*item))]
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, TypeGuard
 
 MISSING = "\N{EN DASH}"
+_LONGEST_ACTION = 60
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Control characters, and those that reorder a line so that it reads as something else.
 _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
@@ -14,6 +15,10 @@ _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]
 
 def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+
+
+def is_hash(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch("[0-9a-f]{64}", value))
 
 
 def mapping(value: Any) -> dict[str, Any]:
@@ -113,6 +118,20 @@ def layout(value: Any, indent: str = "") -> str:
 
 def visible(content: str) -> str:
     return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], _TERMINAL_CODES.sub("", content))
+
+
+def briefly(action: Any) -> str:
+    """In so few characters that the actions of a plan can be told apart: a dict is its innermost names and values."""
+    shown = visible(_spelt_out(action))
+    return shown if len(shown) <= _LONGEST_ACTION else f"{shown[: _LONGEST_ACTION - 1]}…"
+
+
+def _spelt_out(action: Any) -> str:
+    if isinstance(action, dict):
+        return " ".join(f"{name}=" * (not mapping(part)) + _spelt_out(part) for name, part in action.items()) or "{}"
+    if isinstance(action, list) and all(map(is_number, action)):
+        return f"[{', '.join(f'{part:.2f}' if isinstance(part, float) else str(part) for part in action)}]"
+    return text(action)
 
 
 def value(cell: Any) -> str:

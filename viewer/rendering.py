@@ -30,7 +30,7 @@ _TEMPLATES.filters |= {
     )
 }
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-_TEMPLATES.tests["figure"] = formats.is_number
+_TEMPLATES.tests |= {"figure": formats.is_number, "hash": formats.is_hash}
 _TEMPLATES.globals |= {"url": addresses.url, "task_url": addresses.task_url, "plotly_url": PLOTLY_URL}
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, get_args
 
 from PIL.Image import Image
 
-from harness import Block, Film, Link, Panel, Pictures, Plot, Problem, Results, StoredTask, Text, Unreadable
+from harness import Block, Film, Link, Panel, Pictures, Plot, Problem, StoredTask, Text, Unreadable
 from viewer.blocks import figure
 
 
@@ -18,11 +17,6 @@ class TaskData:
 
     task: StoredTask
     choice: str | None = None
-
-    @classmethod
-    def of(cls, run: Path, task: str) -> "TaskData":
-        (found,) = Results(run).runs()
-        return cls(found.task(task))
 
     @property
     def config(self) -> Mapping[str, Any]:

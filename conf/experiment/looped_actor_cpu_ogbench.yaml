@@ -1,5 +1,5 @@
 # @package _global_
-# GCIQL with a small looped actor, on play that is collected first. See docs/gciql.md.
+# GCIQL with a small looped actor, on play that is collected first. See docs/trainers/gciql.md.
 defaults:
   - override /agent: looped_actor
   - override /problem: ogbench

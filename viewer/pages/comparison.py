@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Response
 from fastapi.responses import JSONResponse
 
 from harness import Comparison, compare
-from viewer.places import Selection, SelectionInUrl
+from viewer.places import SelectionInUrl
 
 router = APIRouter()
 
@@ -19,7 +19,8 @@ def _compared(
     baseline: str = "",
     by: str = "settings",
 ) -> Comparison:
-    return compare(selection.runs, metric, aggregate, unfinished and metric == "solve_rate", baseline or None, by)
+    counts_zeros = unfinished and metric == "solve_rate"
+    return compare(selection.runs, metric, aggregate, counts_zeros, baseline or None, by, among=selection.in_folder)
 
 
 ComparisonInUrl = Annotated[Comparison, Depends(_compared)]
@@ -27,7 +28,7 @@ ComparisonInUrl = Annotated[Comparison, Depends(_compared)]
 
 @router.get("/comparison")
 def comparison(selection: SelectionInUrl, compared: ComparisonInUrl) -> Response:
-    report = _report(selection, compared)
+    report = compared.as_dict()
     scores = [number for entry in report["entries"] for number in (entry["value"], *(entry["interval"] or ()))]
     gaps = [number for pair in report["pairs"] for number in (pair["difference"], *(pair["interval"] or ()))]
     widest = max((abs(gap) for gap in gaps if gap is not None), default=0) or 1
@@ -39,16 +40,6 @@ def comparison(selection: SelectionInUrl, compared: ComparisonInUrl) -> Response
         scale=(0, 1) if report["is_rate"] else _span(scores),
         gap_scale=(-widest, widest),
     )
-
-
-def _report(selection: Selection, compared: Comparison) -> dict[str, Any]:
-    report = compared.as_dict()
-    if len(selection.runs) < len(selection.in_folder):
-        # Leaving runs out of the table must not leave out that they looked at the test list.
-        tasks = {f"{task['problem']}/{task['task']}" for task in report["tasks"]}
-        played = compare(selection.in_folder).as_dict(pairs=False)["test_lists"]
-        report["test_lists"] = [one for one in played if one["task"] in tasks]
-    return report
 
 
 def _span(values: list[Any]) -> tuple[float, float]:
@@ -63,7 +54,5 @@ def as_csv(compared: ComparisonInUrl) -> Response:
 
 
 @router.get("/comparison.json")
-def as_json(selection: SelectionInUrl, compared: ComparisonInUrl) -> Response:
-    return JSONResponse(
-        _report(selection, compared), headers={"content-disposition": 'attachment; filename="comparison.json"'}
-    )
+def as_json(compared: ComparisonInUrl) -> Response:
+    return JSONResponse(compared.as_dict(), headers={"content-disposition": 'attachment; filename="comparison.json"'})

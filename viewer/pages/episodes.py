@@ -9,14 +9,13 @@ from fastapi import APIRouter, Query, Request, Response
 from harness import StoredTask, Unreadable
 from viewer.addresses import task_url
 from viewer.charts import note_plots
-from viewer.formats import is_number, text, visible
+from viewer.formats import briefly, is_number
 from viewer.places import TaskInUrl, find_task, render_task, results_of
 from viewer.rendering import render
 from viewer.task_data import Drawn, TaskData, draw, panels_of
 
 router = APIRouter()
 _EPISODES_A_PAGE, _MOST_RIVALS, _ALL = 200, 200, 1 << 30
-_LONGEST_ACTION = 60
 Count = Annotated[int, Query(ge=0, lt=_ALL)]
 Listed = dict[str, Any]
 """An item of `StoredTask.episodes()`."""
@@ -110,13 +109,6 @@ def _pairs(value: Any) -> list[tuple[int, Any]]:
     return [(pair[0], pair[1]) for pair in pairs if isinstance(pair, list) and len(pair) == 2 and type(pair[0]) is int]
 
 
-def _briefly(action: Any) -> str:
-    if isinstance(action, list) and all(map(is_number, action)):
-        action = f"[{', '.join(f'{part:.2f}' if isinstance(part, float) else str(part) for part in action)}]"
-    shown = visible(text(action))
-    return shown if len(shown) <= _LONGEST_ACTION else f"{shown[: _LONGEST_ACTION - 1]}…"
-
-
 def _side(task: StoredTask, score: str, index: int | None) -> Side:
     if index is None:
         return Side(task, score, index, trouble="This run did not play that start.")
@@ -133,7 +125,7 @@ def _side(task: StoredTask, score: str, index: int | None) -> Side:
     side.playing = {
         "frame": task_url("/part/frame", task, score=score, episode=index),
         "detail": task_url("/part/step", task, score=score, episode=index),
-        "actions": [_briefly(step["action"]) for step in replay.steps[1:]],
+        "actions": [briefly(step["action"]) for step in replay.steps[1:]],
         "rewards": [step["reward"] for step in replay.steps[1:]],
         "returns": [step["total_reward"] for step in replay.steps],
         "plans": [pair for pair in _pairs(side.row.get("plans")) if is_number(pair[1])],
@@ -160,7 +152,7 @@ def step_detail(request: Request, task: TaskInUrl, score: str, episode: Count, s
         step=step,
         text=replay.text(step),
         observation=replay.observation(step),
-        action=action if isinstance(action, str) or _briefly(action).endswith("…") else None,
+        action=action if isinstance(action, str) or briefly(action).endswith("…") else None,
         note=notes[-1] if notes else None,
         panels=[draw(panel, panel.step, TaskData(task), replay.row, step) for panel in panels_of(task) if panel.step],
     )

@@ -81,7 +81,7 @@ def _score_plots(report: Report) -> Iterator[Plot]:
     if entries:
         bars = [_with_intervals(e["name"], [*e["cells"]], [*e["cells"].values()], "bars") for e in entries]
         note = f"The {report['aggregate']} over each entry's runs, with its 95% interval."
-        yield Plot(f"{title} by task", bars, percent=percent, note=note)
+        yield Plot(f"{title} by task", bars, percent=percent, note=" ".join([note, *_warnings(report)]))
     # Only entries that played every task can share an axis of score.
     ranked = [entry for entry in entries if entry["rank"]]
     for axis in ("seconds", "cost_usd"):
@@ -89,6 +89,18 @@ def _score_plots(report: Report) -> Iterator[Plot]:
         if len(points) > 1:
             label = f"{AXES[axis]}, mean for a run and task"
             yield Plot(f"{title} against {label.split()[0].lower()}", points, x_label=label, percent=percent)
+
+
+def _warnings(report: Report) -> Iterator[str]:
+    """What a bar can't show: a split other than `test`, and the marks."""
+    named = defaultdict(list)
+    for task in report["tasks"]:
+        if task["split"] != "test":
+            named[f"on {task['split']}"].append(task["name"])
+    for entry in report["entries"]:
+        for mark in sorted({mark for cell in entry["cells"].values() for mark in cell["marks"]} - {"one_run"}):
+            named[mark].append(entry["name"])
+    return (f"{words(what)}: {', '.join(names)}." for what, names in named.items())
 
 
 def _progress_plots(members: list[tuple[str, str, StoredTask]], axis: str, metric: str) -> Iterator[Plot]:

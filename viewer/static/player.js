@@ -49,7 +49,7 @@ class Side {
     const from = first + Math.floor((at - first) / PLAN_SHOWN) * PLAN_SHOWN;
     const chips = this.data.actions.slice(from, Math.min(first + length, from + PLAN_SHOWN)).map((action, place) => {
       const className = from + place < step ? "played" : from + place === step ? "next" : "";
-      return make("span", { className, onclick: () => jump(from + place) }, action);
+      return make("span", { className, title: action, onclick: () => jump(from + place) }, action);
     });
     const title = `A plan of ${length} actions, made at step ${first}`;
     this.part("plan").replaceChildren(make("h3", {}, title), make("div", {}, ...chips));

@@ -118,6 +118,9 @@ class Chat(ModelAgent[ChatSettings]):
         conversation, settings = self._conversation, self.settings
         if window := settings.context_window:
             room = (window - (settings.max_reply_tokens or window // 4)) * _CHARACTERS_A_TOKEN
+            if conversation.opening_size() > room:  # Or it would forget all that it did, at each request.
+                advice = "Start a new run with a larger agent.context_window, or a lower agent.max_reply_tokens."
+                raise ProviderError(f"the prompt and one reply do not fit {window:,} tokens. {advice}", "agent_api")
             if conversation.size() > room:
                 self._make_room(_SHARE_KEPT * room / conversation.size())
         while True:

@@ -1,16 +1,14 @@
 """The messages so far: stored for `playfield resume`, and made shorter when they no longer fit."""
 
 import json
-import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from harness import InputError
+from harness import StateFile
 
 Message = dict[str, Any]
 
-_FORMAT = 1
 _OPENING = 2  # The system message and the task stay for good.
 _SHORT_OUTPUT = 300
 _LEFT_OUT = "\n\n(Some earlier messages no longer fit and were left out. Your files are as you left them.)"
@@ -18,10 +16,8 @@ _LEFT_OUT = "\n\n(Some earlier messages no longer fit and were left out. Your fi
 
 class Conversation:
     def __init__(self, file: Path) -> None:
-        self._file = file
-        stored: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {"format": _FORMAT}
-        if stored["format"] > _FORMAT:
-            raise InputError(f"{file} is from a newer Playfield. Upgrade it.")
+        self._file = StateFile(file)
+        stored = self._file.read()
         self.messages: list[Message] = stored.get("messages", [])
         self.tools: str | None = stored.get("tools")
         """`native` or `text`, once it is known."""
@@ -39,12 +35,7 @@ class Conversation:
         self.save()
 
     def save(self) -> None:
-        draft = self._file.with_suffix(".tmp")
-        with draft.open("w") as file:
-            json.dump({"format": _FORMAT, "tools": self.tools, "messages": self.messages}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._file)
+        self._file.write({"tools": self.tools, "messages": self.messages})
 
     def forget(self, fields: Collection[str]) -> bool:
         """Take these out of every message. Return whether there were any."""
@@ -52,6 +43,10 @@ class Conversation:
 
     def size(self) -> int:
         return len(json.dumps(self.messages, ensure_ascii=False))
+
+    def opening_size(self) -> int:
+        """What no shrinking takes away."""
+        return len(json.dumps(self.messages[:_OPENING], ensure_ascii=False))
 
     def shrink(self, share: float) -> bool:
         """Come down to a share of the size, losing the least useful first. Return whether anything could go."""

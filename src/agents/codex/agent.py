@@ -1,10 +1,8 @@
 """Codex, headless."""
 
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +14,7 @@ from harness import (
     Login,
     ProgramAgent,
     Session,
+    StateFile,
     SubscriptionSettings,
     UserPath,
     ask_version,
@@ -55,7 +54,7 @@ class Codex(ProgramAgent[CodexSettings]):
     def __init__(self, settings: CodexSettings, session: Session) -> None:
         super().__init__(settings, session)
         self._thread: str | None = None
-        self._totals_file = session.state_folder / "totals.json"
+        self._totals = StateFile(session.state_folder / "totals.json")
 
     @classmethod
     def api(cls, settings: CodexSettings) -> Literal["responses"]:
@@ -149,12 +148,10 @@ class Codex(ProgramAgent[CodexSettings]):
         """Its totals cover the whole conversation."""
         if self.link.url:
             return
-        before: dict[str, Any] = {}
-        with suppress(OSError, ValueError):
-            before = json.loads(self._totals_file.read_text())
+        before = self._totals.read()
         before = before if before.get("thread") == self._thread else {}
         given, cached, output, reasoning = (totals[name] - before.get(name, 0) for name in _USAGE)
-        self._totals_file.write_text(json.dumps({"format": 1, "thread": self._thread, **totals}))
+        self._totals.write({"thread": self._thread} | {name: totals[name] for name in _USAGE})
         self.transcript.own_usage(
             self.settings.model,
             input_tokens=given - cached,

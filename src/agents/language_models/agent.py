@@ -16,7 +16,8 @@ S = TypeVar("S", bound=SftAgentSettings)
 
 class _LanguageTrainer(Trainer[S]):
     extra = Extra("torch", ("torch", "transformers", "accelerate", "peft", "safetensors"))
-    gpu_counter = "import torch; print(torch.cuda.device_count())"
+    # The count alone includes GPUs that this build can't use, such as those of an older driver.
+    gpu_counter = "import torch; torch.ones(1, device='cuda').item(); print(torch.cuda.device_count())"
     panels = PANELS
 
     @classmethod

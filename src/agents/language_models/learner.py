@@ -23,7 +23,9 @@ class LanguageLearner(Learner):
         settings: SftAgentSettings = job.settings
         self._job, grpo, tutor = job, getattr(settings, "grpo", None), job.problem.tutor()
         assert tutor
-        gpus = 0 if settings.device == "cpu" else torch.cuda.device_count()
+        gpus = torch.cuda.device_count() if settings.device != "cpu" and torch.cuda.is_available() else 0
+        if settings.device == "gpu" and not gpus:
+            raise InputError("agent.device=gpu, and PyTorch could not open one. Free the GPU, and resume the run.")
         origin = Origin(
             model=settings.model,
             revision=settings.revision,

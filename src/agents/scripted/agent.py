@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from agents.scripted.script import read_script
-from harness import Agent, PluginSettings, RunSettings, Session, UserPath
+from harness import Agent, InputError, PluginSettings, RunSettings, Session, UserPath
 
 
 class ScriptedSettings(PluginSettings):
@@ -23,6 +23,8 @@ class ScriptedAgent(Agent[ScriptedSettings]):
         script = settings.script
         self._turns = read_script(Path(script)) if script else [session.example_commands()]
         # After a resume, a call that was cut short is made again.
+        if session.calls_finished_before > sum(map(len, self._turns)):
+            raise InputError(f"{script or 'the script'} has fewer calls than were made already. Put it back as it was.")
         for _ in range(session.calls_finished_before):
             next(turn for turn in self._turns if turn).pop(0)
         del self._turns[: min(session.spent()["turns"], len(self._turns) - 1)]

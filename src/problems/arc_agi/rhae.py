@@ -1,6 +1,7 @@
 """Relative human action efficiency, the score of ARC-AGI-3, and the action counts that it needs."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count, takewhile
 
 LEVEL_CAP = 115
 UNCHARGED, CHARGED = "rhae_uncharged", "rhae_charged_as_official"
@@ -17,6 +18,10 @@ def rhae(baselines: Sequence[int], actions: Sequence[float]) -> float:
 
 def _steps_metric(level: int) -> str:
     return f"steps_on_level_{level}"
+
+
+def steps_by_level(metrics: Mapping[str, float]) -> list[float]:
+    return [metrics[name] for name in takewhile(metrics.__contains__, map(_steps_metric, count(1)))]
 
 
 def charged(baselines: Sequence[int], metrics: Mapping[str, float], explored: Mapping[str, float]) -> float:

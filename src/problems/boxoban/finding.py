@@ -1,7 +1,7 @@
 """Finds levels in any text: as rows, lists of rows, spaced cells or arrays of cell codes, in either alphabet."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -55,7 +55,7 @@ _FORMS = (
 
 
 class LevelFinder:
-    def __init__(self, levels: Sequence[Level], ragged: bool = False) -> None:
+    def __init__(self, levels: Iterable[Level], ragged: bool = False) -> None:
         """`ragged` is for collections, which leave out the cells outside the walls."""
         shapes = {(len(level), len(level[0])) for level in levels}
         shapes |= {(width, height) for height, width in shapes}

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-from problems.boxoban.grid import Grid, cells_of, distance_to, pick, take
+from problems.boxoban.grid import Grid, cells_of, distance_to
 from problems.boxoban.rules import Level
 from problems.boxoban.symmetry import family
+from problems.chance import pick, sample
 
 SIDE, BOXES = 10, 4
 LONGEST_SOLUTION = 100
@@ -42,7 +43,7 @@ def _level(rng: Random, wanted: Callable[[bytes], bool], recipe: _Recipe) -> Lev
     spots = grid.goal_spots(floor)
     if len(spots) < recipe.boxes:
         return None
-    goals = take(rng, spots, recipe.boxes)
+    goals = sample(rng, spots, recipe.boxes)
     if not wanted(family(grid.level(floor, goals))):
         return None
     distance, boxes, player = max(_play_backwards(rng, recipe, floor, goals) for _ in range(_REVERSE_PLAYS))

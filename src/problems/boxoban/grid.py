@@ -1,24 +1,10 @@
-"""What the generators share. Cells are numbered row by row, and a set of cells is the bits of an integer.
+"""What the generators share. Cells are numbered row by row, and a set of cells is the bits of an integer."""
 
-Only `rng.random()` is used, whose values Python keeps the same from version to version, so a key lists
-the same levels everywhere.
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from random import Random
-from typing import TypeVar
 
 from problems.boxoban.rules import MOVES, Level
-
-T = TypeVar("T")
-
-
-def pick(rng: Random, options: Sequence[T]) -> T:
-    return options[int(rng.random() * len(options))]
-
-
-def take(rng: Random, options: list[T], count: int) -> list[T]:
-    return [options.pop(int(rng.random() * len(options))) for _ in range(count)]
+from problems.chance import pick
 
 
 def has(cells: int, cell: int) -> bool:

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from random import Random
 from typing import TypeAlias, TypedDict
 
-from problems.boxoban.grid import Grid, cells_of, distance_to, has, pick, take
+from problems.boxoban.grid import Grid, cells_of, distance_to, has
 from problems.boxoban.rules import MOVES, Level
 from problems.boxoban.symmetry import family
+from problems.chance import pick, sample
 
 SIDE, BOXES = 15, 9
 LONGEST_WITNESS = 120
@@ -39,7 +40,7 @@ def generate_large(rng: Random, wanted: Callable[[bytes], bool]) -> Witnessed | 
     floor = _GRID.carve(rng, pick(rng, _FLOOR_CELLS))
     spots = _GRID.goal_spots(floor)
     centre = pick(rng, spots)
-    goals = take(rng, sorted(spots, key=lambda cell: _GRID.apart(cell, centre))[:_GOAL_AREA], BOXES)
+    goals = sample(rng, sorted(spots, key=lambda cell: _GRID.apart(cell, centre))[:_GOAL_AREA], BOXES)
     if not wanted(family(_GRID.level(floor, goals))):
         return None
     boxes, trail = _play_backwards(rng, floor, goals)

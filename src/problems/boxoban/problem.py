@@ -1,7 +1,7 @@
 """Boxoban as a Playfield problem."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
 
@@ -108,8 +108,8 @@ class Boxoban(Problem[BoxobanSettings]):
     def family(self, start: Start) -> bytes:
         return symmetry.family(level_of(start))
 
-    def finder(self, starts: Sequence[Start]) -> Finder:
-        return LevelFinder([*map(level_of, starts)], ragged=self.task == FILE)
+    def finder(self, starts: Iterable[Start]) -> Finder:
+        return LevelFinder(map(level_of, starts), ragged=self.task == FILE)
 
     def difficulty(self, start: Start) -> str:
         """A band of the summed distance from each box to its nearest goal: a floor on the pushes."""

@@ -13,8 +13,9 @@ LONGEST_SIDE = 100
 
 _LONGEST_ROW = 4 * LONGEST_SIDE * LONGEST_SIDE  # A whole level may be written on one line, with "|".
 _CLEAN_ROW = re.compile(r"#[#@+$*. ]*#")
-_ROW = re.compile(r"[-_ \d(]*[#*][-_#@+$*. \d|()]*")
+_ROW = re.compile(r"\t*[-_ \d(]*[#*][-_#@+$*. \d|()]*")
 _BROKEN_ROW = re.compile(r"[-_ \t]*#.*#[-_]*")
+_PLAYERS_ROW_AMID_TEXT = re.compile(r'(?:[-_\s"\[]|<L>)*+#[-_ #$*.]*+[@+][-_ $*.]*+#')
 _RUN = re.compile(r"(\d+)(\([^()]*\)|[^\d(])")
 _PIECES = frozenset("@+$.")
 _AS_FLOOR = str.maketrans("-_", "  ")
@@ -73,8 +74,14 @@ def _passages(path: Path) -> Iterator[list[tuple[int, list[str]]]]:
             runs = []
         if line[:7].lower() == "comment":
             marker = line.lower().replace("_", "-")
-            in_comment = marker == "comment:" or (in_comment and not marker.startswith("comment-end"))
-            opened = number
+            if marker == "comment:":
+                if in_comment:
+                    break
+                in_comment, opened = True, number
+            elif marker.startswith("comment-end"):
+                in_comment = False
+        elif not in_comment and _PLAYERS_ROW_AMID_TEXT.match(line):  # Or the whole level would pass for prose.
+            raise InputError(f"{path}:{number}: this row of a level has other text on its line. Remove that text.")
     if in_comment:
         raise InputError(f"{path}:{opened}: this comment is never closed. End it with a line `Comment-End:`.")
 
@@ -112,6 +119,9 @@ def parse_level(rows: list[str]) -> Level:
 
 
 def _written_out(lines: list[str]) -> list[str]:
+    # Only the tabs that all rows share can go, since the width of the others is unknown.
+    tabs = min(len(line) - len(line.lstrip("\t")) for line in lines)
+    lines = [line[tabs:] for line in lines]
     rows = [row.translate(_AS_FLOOR).rstrip() for line in lines for row in _expanded(line).split("|") if row]
     if max(len(rows), width := max(map(len, rows))) > LONGEST_SIDE:
         raise ValueError(f"is {width} by {len(rows)} cells. The limit is {LONGEST_SIDE} each way.")

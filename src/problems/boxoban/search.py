@@ -4,15 +4,14 @@ Floor cells are numbered with the live ones first: those from which a box can re
 the bits of one integer. The last number stands for every wall, and is its own neighbour.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TypeAlias
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from problems.compiling import compiled
+
 Integers: TypeAlias = NDArray[np.int64]
-F = TypeVar("F", bound=Callable[..., Any])
 
 FAR = 1 << 20
 """More steps than any solution has."""
@@ -24,14 +23,7 @@ _BOXES, _PLAYER, _STEPS, _ESTIMATE, _PARENT, _ACTION, _SAME_HASH, _SAME_TOTAL, _
 _SUPERSEDED = -1
 
 
-def _compiled(function: F) -> F:
-    try:
-        return cast(F, numba.njit(function, cache=True, nogil=True))
-    except RuntimeError:  # No folder for the cache can be written.
-        return cast(F, numba.njit(function, nogil=True))
-
-
-@_compiled
+@compiled
 def _estimate(cells: Integers, pushes: Integers, least: Integers) -> int:
     """A floor on the pushes left: the cheapest matching of boxes to goals. `least` is scratch space."""
     count = len(cells)
@@ -54,7 +46,7 @@ def _estimate(cells: Integers, pushes: Integers, least: Integers) -> int:
     return int(least[(1 << count) - 1])
 
 
-@_compiled
+@compiled
 def _is_frozen(box: int, neighbours: Integers, solid: Integers, goals: int) -> bool:
     """Whether the box is in a 2x2 block of boxes and walls that has a box off its goal."""
     wall = len(solid) - 1
@@ -69,7 +61,7 @@ def _is_frozen(box: int, neighbours: Integers, solid: Integers, goals: int) -> b
     return False
 
 
-@_compiled
+@compiled
 def search(
     neighbours: Integers, pushes: Integers, boxes: int, goals: int, player: int, most_steps: int, most_positions: int
 ) -> list[tuple[int, int]]:

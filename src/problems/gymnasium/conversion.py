@@ -45,14 +45,10 @@ def _convert(space: Any, action: Json) -> Any:
         return tuple(_convert(part, item) for part, item in zip(space, action, strict=True))
     if isinstance(space, spaces.Text):
         return action
-    array, is_float = np.array(action), space.dtype is not None and space.dtype.kind == "f"
-    if (
-        array.dtype.kind not in ("if" if is_float else "i")
-        or array.shape != space.shape
-        or not np.isfinite(array).all()
-    ):
+    array, kind = np.array(action), "i" if space.dtype is None else space.dtype.kind
+    if array.dtype.kind not in ("i", kind) or array.shape != space.shape or not np.isfinite(array).all():
         raise TypeError
-    if is_float:
+    if kind == "f":
         largest = np.finfo(space.dtype).max
         return np.clip(array, space.low, space.high).clip(-largest, largest).astype(space.dtype)
     if (array.astype(space.dtype) != array).any():

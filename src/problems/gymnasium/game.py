@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # It would spoil the output of --json.
@@ -20,12 +22,36 @@ _SUCCESS_KEYS = ("is_success", "success")
 _LONGEST_TEXT = 2000
 
 
-def make(env_id: str, kwargs: Mapping[str, Any], **more: Any) -> Any:
+@contextmanager
+def _blaming_the_settings(failure: str) -> Iterator[None]:
     try:
+        yield
+    except Exception as error:  # An environment checks its arguments in any way that it likes, or not at all.
+        reason = " ".join(str(error).split())[:300].removesuffix(".") or type(error).__name__
+        raise InputError(f"{failure}: {reason}. Check problem.id and problem.kwargs.") from error
+
+
+def make(env_id: str, kwargs: Mapping[str, Any], **more: Any) -> Any:
+    with _blaming_the_settings(f"Gymnasium can't make {env_id}"):
         return gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs, **more})
-    except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
-        reason = " ".join(str(error).split())[:300]
-        raise InputError(f"Gymnasium can't make {env_id}: {reason} Check problem.id and problem.kwargs.") from error
+
+
+def try_out(env_id: str, kwargs: Mapping[str, Any]) -> None:
+    """Refuse an environment that could give no score now, before an agent has spent anything on it."""
+    looks = set()
+    for _ in range(2):
+        with closing(make(env_id, kwargs)) as env, _blaming_the_settings(f"{env_id} can't be played"):
+            looks.add(look_of(env.reset(seed=0)[0]))
+            env.step(to_action(env.action_space, available_actions(env.action_space)[0]))
+    if len(looks) > 1:
+        raise _unrepeatable(env_id, 0)
+
+
+def _unrepeatable(env_id: str, seed: int) -> InputError:
+    return InputError(
+        f"{env_id} does not begin in the same way each time that it gets the seed {seed}, so no episode would replay. "
+        "Have its reset call super().reset(seed=seed), and draw only from self.np_random."
+    )
 
 
 def look_of(observation: Any) -> str:
@@ -39,7 +65,7 @@ class GymnasiumGame(Game):
         self._env = make(env_id, kwargs)
         self._observation, _ = self._env.reset(seed=self._seed)
         if look_of(self._observation) != start["look"]:
-            raise ValueError(f"{env_id} does not begin in the same way each time that it gets the seed {self._seed}")
+            raise _unrepeatable(env_id, self._seed)
         self._available = available_actions(self._env.action_space)
         self._return = 0.0
         self._played: list[Any] = []
@@ -55,6 +81,8 @@ class GymnasiumGame(Game):
         self._observation, reward, terminated, truncated, info = self._env.step(self._played[-1])
         reward, over = float(reward), bool(terminated or truncated)
         self._return += reward
+        if not math.isfinite(self._return):
+            raise InputError(f"{self._making[0]} gave the reward {reward}. Make its rewards and their sum finite.")
         return reward, over, over and self._is_solved(bool(terminated), reward, info)
 
     def _is_solved(self, terminated: bool, reward: float, info: Mapping[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from importlib.resources import files
 from random import Random
 from typing import Any
 
-from pydantic import PositiveInt
+from pydantic import FiniteFloat, PositiveInt
 
 from harness import Box, Discrete, Extra, Files, Game, Generated, InputError, Json, Problem, ProblemSettings, Source
 
@@ -22,7 +22,7 @@ class GymnasiumSettings(ProblemSettings):
     """The environment's registered id; `module:Id-v0` imports the module first."""
     kwargs: dict[str, Any] = {}  # noqa: RUF012
     """Passed to `gymnasium.make`. Add one with `+problem.kwargs.name=value`."""
-    solved_return: float | None = None
+    solved_return: FiniteFloat | None = None
     """The return that counts as solved; null for the environment's own success flag or threshold."""
     max_steps: PositiveInt | None = None
     """The length of an episode; null for the environment's own, or 1,000 if it has none."""
@@ -51,13 +51,15 @@ class Gymnasium(Problem[GymnasiumSettings]):
 
     @classmethod
     def resolve(cls, settings: GymnasiumSettings) -> GymnasiumSettings:
+        from problems.gymnasium.game import try_out
+
         if settings.data:
             raise InputError("the problem gymnasium reads no data. Leave problem.data out, or use problem.kwargs.")
         if len(settings.tasks) > 1:
             raise InputError("the problem gymnasium has one task a run. Sweep with: -m problem.id=A-v0,B-v0")
         if settings.tasks and settings.tasks != [_task_of(settings.id)]:
             settings = settings.model_copy(update={"id": settings.tasks[0]})
-        cls(settings, "")  # Making it is the only way to know that it can be made.
+        try_out(settings.id, settings.kwargs)
         return settings.model_copy(update={"tasks": [_task_of(settings.id)]})
 
     @classmethod

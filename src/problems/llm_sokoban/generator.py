@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from random import Random
 
-from problems.boxoban.grid import Grid, cells_of, has, pick, take
+from problems.boxoban.grid import Grid, cells_of, has
 from problems.boxoban.rules import Level
 from problems.boxoban.solver import solve
 from problems.boxoban.symmetry import family
+from problems.chance import pick, sample
 
 _STEPS_PER_SIDE, _TURN_CHANCE = 3.4, 0.35
 _LONGEST_STROLL = 3
@@ -26,7 +27,7 @@ class Boards:
         floor = self._carve(rng)
         if floor.bit_count() < self.boxes + 2:
             return None
-        player, *goals = take(rng, cells_of(floor), 1 + self.boxes)
+        player, *goals = sample(rng, cells_of(floor), 1 + self.boxes)
         if not wanted(family(self._grid.level(floor, goals))):
             return None
         player, boxes = self._search_backwards(floor, goals, player)

@@ -1,6 +1,6 @@
 """The Sokoban dialogue as a Playfield problem."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import partial
 from importlib.resources import files
 from math import ceil
@@ -64,8 +64,8 @@ class LlmSokoban(Problem[LlmSokobanSettings]):
         seeds = range(train + valid + test)
         return Seeded(lambda rng: boards.draw(rng, lambda _: True), seeds[-train:], seeds[:valid], seeds[valid:-train])
 
-    def finder(self, starts: Sequence[Start]) -> Finder:
-        return LevelFinder([*map(level_of, starts)])
+    def finder(self, starts: Iterable[Start]) -> Finder:
+        return LevelFinder(map(level_of, starts))
 
     def new_game(self, start: Start, noise_seed: int) -> Dialogue:
         return Dialogue(start, self.settings, self.steps_allowed(start), self.moves_allowed(start))

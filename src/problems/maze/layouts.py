@@ -4,21 +4,15 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import pairwise, product
 from random import Random
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from problems.chance import sample
 from problems.maze.paths import Floor, Layout
 
-T = TypeVar("T")
 Cell = tuple[int, int]
 
 _SIDE = 16
 _PARTITION, _CLUTTER = 7, 13
-
-
-def sample(rng: Random, population: Sequence[T], count: int) -> list[T]:
-    """As `Random.sample`, whose results Python may change."""
-    left = list(population)
-    return [left.pop(int(rng.random() * len(left))) for _ in range(count)]
 
 
 @cache

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
-from harness import BatchedRules, Discrete, Files, Generated, InputError, Listed, Problem, Source, unknown_name
-from problems.maze import description, hard, layouts, starts
+from PIL.Image import Image
+
+from harness import BatchedRules, Discrete, Files, Generated, InputError, Json, Listed, Problem, Source, unknown_name
+from problems.maze import description, hard, layouts, picture, starts
 from problems.maze.paths import MOVES, Floor, Pairs, Start, level_of, shortest_path
 from problems.maze.plans import PANELS
 from problems.maze.reader import Map, read_maps
-from problems.maze.rules import Walk
+from problems.maze.rules import CHARACTERS, CODES, Walk
 from problems.maze.settings import MazeSettings
 
 DEFAULT, FILE, HARD, UNSEEN = "16x16_rooms_v1", "file", "hard", "unseen_"
@@ -128,6 +130,10 @@ class Maze(Problem[MazeSettings]):
         unseen = "layouts" if self._holds_out_layouts else "pairs of a start and a goal"
         episodes += f". Episodes are held out by their {unseen}."
         return description.rules(self.settings, f"{hard.RULES} {episodes}" if self.task == HARD else episodes)
+
+    def draw(self, frame: Json) -> Image:
+        characters = dict(zip(CODES.values(), CHARACTERS, strict=True))
+        return picture.draw(["".join(characters[tuple(cell)] for cell in row) for row in frame])
 
     def example_controller(self) -> Files:
         return {"solution.py": (files(__package__) / "example.py").read_text()}

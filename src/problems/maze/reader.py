@@ -17,6 +17,7 @@ _SEPARATOR = re.compile(r"[,;\t]")
 _NUMBERED_TITLE = re.compile(r"#+ *\d+\.?( *#*)")
 _WORD = re.compile(r"[^\W\d_]{3}")
 _SOKOBAN_ROW = re.compile(r"[-_#@+$*. \d|()]*")
+_BETWEEN_LISTS = re.compile(r"(?<=\])(\]?), *(?=\[)")
 _SYNONYMS = str.maketrans("█■·\xa0", "##. ")
 _UNQUOTED = str.maketrans("", "", "\"'[]")
 _AS_FLOOR = str.maketrans("SG ", "...")
@@ -36,7 +37,10 @@ class _Row(NamedTuple):
 
 def read_maps(path: Path) -> Iterator[Map]:
     """Yield each map of a file; none if it is a file of another kind."""
-    lines = [line.rstrip() for line in read_text(path, LARGEST_FILE_MB).translate(_SYNONYMS).split("\n")]
+    text = read_text(path, LARGEST_FILE_MB).translate(_SYNONYMS)
+    # JSON has a table, or a list of tables, on one line.
+    text = _BETWEEN_LISTS.sub(lambda found: "\n\n" if found[1] else "\n", text)
+    lines = [line.rstrip() for line in text.split("\n")]
     if any("#" in line and ("$" in line or "@" in line) and _SOKOBAN_ROW.fullmatch(line) for line in lines):
         return
     # Among drawn maps, a line such as 101 is a title.
@@ -121,15 +125,19 @@ def _blocks(lines: list[str]) -> list[list[_Row]]:
 
 
 def _goes_on(block: list[_Row], run: list[_Row]) -> bool:
-    """Whether a blank line or a comment has cut through a map, whose frame is still open at the bottom."""
+    """Whether a blank line or a comment has cut through a map: its frame is still open, or one row is left alone."""
 
     def is_edge(row: _Row) -> bool:
         cells = row.cells.strip()
         return cells[0] == cells[-1] == "#" and len(cells) - cells.count("#") <= (len(cells) > 3)
 
+    def is_lone(rows: list[_Row]) -> bool:
+        return len(rows) == 1 and {"#", "."} <= set(rows[0].cells)
+
     is_open = is_edge(block[0]) and (len(block) == 1 or not is_edge(block[-1]))
     is_whole = len(run) > 2 and is_edge(run[0]) and is_edge(run[-1])
-    return is_open and not is_whole and len(run[0].cells) == len(block[0].cells)
+    is_cut = is_open or is_lone(block) or (is_lone(run) and not is_edge(block[-1]))
+    return is_cut and not is_whole and len(run[0].cells) == len(block[0].cells)
 
 
 def _map(path: Path, block: list[_Row], is_table: bool) -> Map:

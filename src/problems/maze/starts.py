@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
 from harness import Generated, Listed, Source
-from problems.maze.layouts import Kind, canonical, sample
+from problems.chance import sample
+from problems.maze.layouts import Kind, canonical
 from problems.maze.paths import Floor, Pairs, Start
 from problems.maze.reader import Map
 

@@ -1,7 +1,6 @@
 """Collects play data with the package's oracles, which move one object after another to random places."""
 
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from harness import InputError, progress
+from harness import InputError, progress, scratch_folder
 from problems.ogbench import play_files
 from problems.ogbench.environment import make_environment
 from problems.ogbench.play_files import PlayData
@@ -45,9 +44,9 @@ def collect(task: Task, episodes: int, folder: Path) -> PlayData:
 
 
 def _save(episode: dict[str, Any], path: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as staging:
-        np.savez(Path(staging, path.name), **episode)
-        os.replace(Path(staging, path.name), path)
+    with scratch_folder(path.parent) as staging:
+        np.savez(staging / path.name, **episode)
+        os.replace(staging / path.name, path)
 
 
 def _usable_episode(task: Task, environment: Any, number: int) -> PlayData:

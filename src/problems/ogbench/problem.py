@@ -19,7 +19,7 @@ COLLECTED_EPISODES = 100
 
 
 class OGBenchSettings(ProblemSettings):
-    training_only: ClassVar[tuple[str, ...]] = ("play_source", "play_episodes")
+    training_only: ClassVar[tuple[str, ...]] = ("data", "play_source", "play_episodes")
 
     max_steps: PositiveInt | None = None
     """The length of an episode; null for the benchmark's own, from 500 to 1,000."""
@@ -53,11 +53,15 @@ class OGBench(Problem[OGBenchSettings]):
                 raise InputError(unknown_name("task", name, TASKS))
             if settings.data is not None:
                 play_files.check_shapes(play_files.locate(Path(settings.data), TASKS[name]), TASKS[name])
-        data, fetched = settings.data, play_files.DATA_SETS[names[0]].folder
+        data, source = settings.data, settings.play_source
+        fetched = [folder for name in names if (folder := play_files.DATA_SETS[name].folder).is_dir()]
         # Several tasks have no one folder to record.
-        if data is None and not is_collected and len(names) == 1 and fetched.is_dir():
-            data = str(fetched)
-        return settings.model_copy(update={"tasks": names, "data": data})
+        if data is None and not is_collected and len(names) == 1 and fetched:
+            data = str(fetched[0])
+        # Recorded, so that a later `data fetch` does not change what a resumed run learns from.
+        if data is None and source == "auto" and not fetched:
+            source = "collected"
+        return settings.model_copy(update={"tasks": names, "data": data, "play_source": source})
 
     def source(self) -> Source:
         return Generated(starts.Dealer().draw)

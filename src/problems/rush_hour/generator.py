@@ -4,23 +4,17 @@ A random layout is changed a piece at a time, keeping each change that makes it 
 it can reach is hard enough.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from random import Random
-from typing import TypeVar
 
+from problems.chance import pick
 from problems.rush_hour.board import EMPTY, SIDE, Piece, Puzzle, exit_row, family, relettered, written
 from problems.rush_hour.solver import Layout
-
-T = TypeVar("T")
 
 _FIRST_PIECES, _WALLS = range(10, 14), (0, 0, 1, 2)
 _LENGTHS = (2, 2, 2, 3)
 _LARGEST_CLUSTER = 1900
 _LAYOUTS, _CHANGES_WITHOUT_GAIN, _PLACINGS = 200, 40, 30
-
-
-def pick(rng: Random, choices: Sequence[T]) -> T:
-    return choices[int(rng.random() * len(choices))]
 
 
 def random_piece(rng: Random, side: int) -> Piece:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from harness import DataSet, InputError, LevelFiles, OfficialSplits, Source
 from problems.rush_hour.board import Puzzle
-from problems.rush_hour.reader import gunzip
+from problems.rush_hour.unpacking import gunzip
 
 TASKS = EASY_TEST, EASY_VALID, EASY_TRAIN = "easy_test", "easy_valid", "easy_train"
 FILE_NAME = "rush.txt"

@@ -1,15 +1,16 @@
 """Rush Hour as a Playfield problem. The modules that need numba or JAX are imported where they are used."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
-from harness import BatchedRules, Discrete, Files, Finder, Generated, InputError, LevelFiles, Problem, Source
-from problems.rush_hour import board, official, rules
+from harness import BatchedRules, Discrete, Files, Finder, Generated, InputError, Json, LevelFiles, Problem, Source
+from problems.rush_hour import board, official, picture, rules
 from problems.rush_hour.board import Puzzle
 from problems.rush_hour.finding import find_puzzles
 from problems.rush_hour.reader import read_puzzles
@@ -79,7 +80,7 @@ class RushHour(Problem[RushHourSettings]):
     def family(self, start: Puzzle) -> bytes:
         return board.family(start["board"])
 
-    def finder(self, starts: Sequence[Puzzle]) -> Finder:
+    def finder(self, starts: Iterable[Puzzle]) -> Finder:
         return partial(find_puzzles, self._side)
 
     def difficulty(self, start: Puzzle) -> str:
@@ -136,6 +137,10 @@ class RushHour(Problem[RushHourSettings]):
         if self.task == LARGE:
             lines.append(f"- An episode allows {SPARE_STEPS} steps more than its shortest solution has.")
         return "\n".join(lines)
+
+    def draw(self, frame: Json) -> Image | None:
+        cells = "".join(board.CHARACTERS[code] for row in frame for code in row)
+        return picture.draw(cells) if len(cells) == self._side**2 else None
 
     def example_controller(self) -> Files:
         return {"solution.py": (files(__package__) / "example.py").read_text()}

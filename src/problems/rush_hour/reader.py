@@ -1,17 +1,14 @@
 """Reads Rush Hour files: rows of Fogleman's database, bare boards on a line each, and grids of six lines."""
 
-import gzip
 import re
-import tempfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import InputError, read_text
+from harness import InputError
 from problems.rush_hour.board import EMPTY, RED, SIDE, Puzzle, exit_row, other_letters
+from problems.rush_hour.unpacking import text_of
 
-LARGEST_FILE_MB = 256
 LONGEST_LINE = 10_000
 CHECKED_COUNTS = 100
 """The solver checks so many of a file's own move counts. Checking the whole database would take too long."""
@@ -20,7 +17,8 @@ MOST_SOLVED = 100_000
 _CELLS = SIDE * SIDE
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _CLEAN_ROW = re.compile(rf"(\d{{1,3}}) ([A-Zox]{{{_CELLS}}}) \d+\n?")
-_COMMENT = re.compile(r"#|//|^\s*[;%](?!;)")
+# A "#" among the cells of a board was meant as a wall, and must not cut the board off unnoticed.
+_COMMENT = re.compile(r"(?<![A-Zox.#])#|#(?![A-Zox.#]|$)|//|^\s*[;%](?!;)")
 _FIELD = re.compile(r"""[^\s,;:=|"'\[\]()]+""")
 _COUNT = re.compile(r"(\d{1,9})(?:\.0+)?")
 _CELL = re.compile(r"[A-Zox.]")
@@ -57,40 +55,6 @@ def read_puzzles(path: Path) -> Iterator[tuple[Puzzle, str]]:
         yield {"board": board, "moves": moves}, f"line {line}"
 
 
-def gunzip(packed: Path, target: Path) -> None:
-    try:
-        with gzip.open(packed) as source, target.open("wb") as file:
-            while chunk := source.read(1 << 20):
-                if file.tell() + len(chunk) > LARGEST_FILE_MB << 20:
-                    raise InputError(f"it unpacks to more than the limit of {LARGEST_FILE_MB} MB.")
-                file.write(chunk)
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise InputError(f"it is not a whole gzip file ({error}).") from error
-
-
-def _text(path: Path) -> str:
-    if not _is_gzip(path):
-        return read_text(path, LARGEST_FILE_MB)
-    with tempfile.TemporaryDirectory() as folder:
-        unpacked = Path(folder, "unpacked")
-        try:
-            gunzip(path, unpacked)
-            return read_text(unpacked, LARGEST_FILE_MB)
-        except (InputError, OSError) as error:
-            raise InputError(f"{path} cannot be read: {str(error).replace(str(unpacked), 'what it holds')}") from error
-
-
-def _is_gzip(path: Path) -> bool:
-    """By its content, since browsers unpack downloads and keep the name. `read_text` explains what can't be opened."""
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return file.read(2) == b"\x1f\x8b"
-    except OSError:
-        return False
-
-
 def _entries(path: Path) -> Iterator[_Entry]:
     """Rows with no board, which would pass for titles, are refused where they touch a whole row."""
     last_row = last_blank = -1
@@ -108,7 +72,7 @@ def _entries(path: Path) -> Iterator[_Entry]:
 def _candidates(path: Path) -> Iterator[_Entry]:
     grid: list[_Entry] = []
     found_any = False
-    for number, match in enumerate(_LINE.finditer(_text(path)), 1):
+    for number, match in enumerate(_LINE.finditer(text_of(path)), 1):
         line = match[0]
         if not grid and (row := _CLEAN_ROW.fullmatch(line)):
             found_any = True

@@ -7,8 +7,9 @@ on a wall. Piece 0 is the red car, and `goal` is its place at the exit.
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from problems.compiling import compiled, inlined
 
 Numbers: TypeAlias = NDArray[np.int64]
 
@@ -19,7 +20,7 @@ _MOST_NEIGHBOURS = 6 * _MOST_PIECES
 _LONGEST_SOLUTION = 1000
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _hash_table(limit: int) -> NDArray[np.int32]:
     size = 1
     while size < 2 * (limit + _MOST_NEIGHBOURS):
@@ -27,7 +28,7 @@ def _hash_table(limit: int) -> NDArray[np.int32]:
     return np.full(size, -1, np.int32)
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _slot(table: NDArray[np.int32], positions: Numbers, position: int) -> Any:
     """Where the table has a position's number, or would have it."""
     slot = ((position ^ position >> 29) * 0x2545F4914F6CDD1D >> 32) & (len(table) - 1)
@@ -36,7 +37,7 @@ def _slot(table: NDArray[np.int32], positions: Numbers, position: int) -> Any:
     return slot
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _neighbours(masks: Numbers, position: int, reach: int, found: Numbers) -> int:
     """Put in `found` all that a slide of up to `reach` cells leads to, and return how many there are."""
     occupied = count = 0
@@ -55,7 +56,7 @@ def _neighbours(masks: Numbers, position: int, reach: int, found: Numbers) -> in
     return count
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _estimate(floors: Numbers, position: int) -> int:
     total = 0
     for piece in range(floors.shape[1]):
@@ -63,7 +64,7 @@ def _estimate(floors: Numbers, position: int) -> int:
     return total
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def shortest(masks: Numbers, floors: Numbers, start: int, goal: int, reach: int, limit: int) -> tuple[int, Numbers]:
     """A*, over at most `limit` positions. Return how it ended, and the positions of a shortest solution.
 
@@ -103,7 +104,7 @@ def shortest(masks: Numbers, floors: Numbers, start: int, goal: int, reach: int,
     return UNSOLVABLE, found[:0]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def cluster(masks: Numbers, start: int, goal: int, limit: int) -> tuple[Numbers, Numbers]:
     """Every position that can be reached, with the fewest moves that solve it, easiest first.
 

@@ -15,8 +15,9 @@ from protocols.cwm.settings import CwmSettings
 from protocols.cwm.suitability import objection
 from protocols.cwm.validation import Validator
 from protocols.vanilla import prompt as vanilla_prompt
+from protocols.vanilla.docstrings import require_docstring
 from protocols.vanilla.prompt import RUN
-from protocols.vanilla.protocol import CONTROLLER, Reply, Vanilla, require_docstring
+from protocols.vanilla.protocol import CONTROLLER, Reply, Vanilla
 
 MODELING, ACTING = "Modeling", "Acting"
 _FOLDER, _GOAL = "world_model", "goal.py"

@@ -39,8 +39,9 @@ class Validator:
         checked = {"episodes": 0, "steps": 0}
         sizes = {"state_bytes": 0, "observation_bytes": 0, "largest_state_bytes": 0}
         failures: dict[bytes, Failure] = {}
+        calling = self._calling(code)  # It asks the store, which from here on is the reader's.
         try:
-            with self._calling(code) as call, self._trials() as trials:
+            with self._trials() as trials, calling as call:
                 seconds = self._settings.execution.max_seconds_per_call
                 for trial in predict(call, trials, seconds, repeats=True):
                     if failure := self._judge(trial, checked, sizes):
@@ -77,7 +78,7 @@ class Validator:
 
     @contextmanager
     def _trials(self) -> Iterator[Iterator[Trial]]:
-        """They are read from the store while the model works on earlier ones."""
+        """They are read from the store while the sandbox starts, and the model works on earlier ones."""
         reader = ThreadPoolExecutor(1)
         try:
             yield reader.map(self._trial, self._experience.episodes())

@@ -4,6 +4,7 @@ import json
 from contextlib import closing
 
 from harness import Task
+from protocols import wording
 
 
 def write_prompt(task: Task, stop_when_solved: bool) -> str:
@@ -17,19 +18,14 @@ def write_prompt(task: Task, stop_when_solved: bool) -> str:
 
 
 def _game(task: Task) -> str:
-    informative = task.settings.problem.info_mode == "informative"
-    rules = task.problem.describe_rules() if informative else "You are not told the rules. Find them out by playing."
+    starts = "the one start that the game has" if task.has_one_start else "starts that you will not have seen"
     return f"""\
 # Task
 
 Write a controller, a Python program that plays the game below. Your score is the share of episodes
-that it solves, on starts that you will not have seen.
+that it solves, on {starts}.
 
-## The game
-
-{rules}
-
-{task.problem.describe_interface()}
+{wording.game(task)}
 
 A scored episode ends after {task.step_limit} steps at the latest; `info["steps_left"]` counts down."""
 

@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from harness import Check, Finding, StoredTask, Unreadable
-from protocols.recipe.record import FILE, hash_of, parse
+from harness import Check, Finding, StoredTask, Unreadable, hash_tree
+from protocols.recipe.record import FILE, parse
 from protocols.recipe.source import encoded_data
 from protocols.recipe.weights import SUFFIX
 
@@ -34,7 +34,7 @@ def _unchanged(task: StoredTask, record: dict[str, Any], folder: str, files: dic
     hashes = {
         "in the transcript, when submitted": [event["sha256"] for event in task.each_event("recipe")][-1:],
         f"in protocol/{FILE}": [record["recipe"]["sha256"]],
-        f"of {folder} now": [hash_of({name: hashlib.sha256(content).hexdigest() for name, content in files.items()})],
+        f"of {folder} now": [hash_tree({name: hashlib.sha256(content).hexdigest() for name, content in files.items()})],
         "when replayed": [event["recipe_sha256"] for event in task.each_event("replay") if event["state"] == "began"],
         "in the final's summary": [task.final["protocol"]["recipe_sha256"]] if task.final else [],
     }
@@ -80,4 +80,4 @@ def _weights(task: StoredTask, score: str) -> Any:
     except (Unreadable, ValueError):
         return None
     prefix = "controller/model/"
-    return hash_of({name.removeprefix(prefix): digest for name, digest in files.items() if name.endswith(SUFFIX)})
+    return hash_tree({name.removeprefix(prefix): digest for name, digest in files.items() if name.endswith(SUFFIX)})

@@ -4,9 +4,9 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from harness import Baseline, InputError, Json, Task, UntrustedFolder
+from harness import Baseline, InputError, Json, Task, UntrustedFolder, hash_tree
 from protocols.recipe import weights
-from protocols.recipe.record import Record, hash_of
+from protocols.recipe.record import Record
 
 _MEGABYTES_FOR_LIBRARIES = 700
 
@@ -20,7 +20,7 @@ class StartingModel:
             baseline.write_model(task.problem, self.folder)
             self.folder.chmod(0o755)
             files = self._hashes()
-            found = hash_of({name: digest for name, digest in files.items() if name.endswith(weights.SUFFIX)})
+            found = hash_tree({name: digest for name, digest in files.items() if name.endswith(weights.SUFFIX)})
             if pinned not in (None, found):
                 raise InputError(
                     f"the starting weights have the hash {found}. Check the model, or protocol.model_sha256."
@@ -64,7 +64,7 @@ class StartingModel:
         except BaseException:
             shutil.rmtree(target, ignore_errors=True)
             raise
-        return hash_of(hashes)
+        return hash_tree(hashes)
 
     def _hashes(self) -> dict[str, str]:
         hashes = {}

@@ -53,16 +53,12 @@ def _replay(data: PanelData, record: dict[str, Any], scores: dict[str, dict[str,
     for each in record["checkpoints"]:
         number, is_headline = each["number"], str(each["number"]) == headline
         fate = "headline" if is_headline else "kept" if each["kept"] else "dropped"
-        scored = [
-            _solved(scores, name)
-            for name in (f"selection/{number}", "final" if is_headline else f"checkpoints/{number}")
-        ]
-        rows.append([number, each["progress"], round(each["seconds"]), each["sha256"][:16], fate, *scored])
-    split = data.config["controller"]["split"]
+        scored = _solved(scores, "final" if is_headline else f"checkpoints/{number}")
+        choice = _solved(scores, f"selection/{number}")
+        rows.append([number, fate, scored, choice, each["progress"], round(each["seconds"]), each["sha256"][:16]])
+    score_title = f"Score on {data.config['controller']['split']}"
     yield Table(
-        "Checkpoints",
-        ["Number", "Progress", "Seconds", "Weights", "Fate", "Choice on valid", f"Score on {split}"],
-        rows,
+        "Checkpoints", ["Number", "Fate", score_title, "Choice on valid", "Progress", "Seconds", "Weights"], rows
     )
     with suppress(Unreadable):
         yield Text(

@@ -1,13 +1,12 @@
 """The first message. Every fact in it comes from the problem, the baseline or the run's settings."""
 
 from harness import Task
+from protocols import wording
 from protocols.recipe.settings import RecipeSettings
 
 
 def write_prompt(task: Task, settings: RecipeSettings, baseline: str) -> str:
     run, left = task.settings, task.budget.left_in_words()
-    informative = run.problem.info_mode == "informative"
-    rules = task.problem.describe_rules() if informative else "You are not told the rules. Find them out by playing."
     leave = "4. When you can do no better: `python framework/control.py ExitTask`.\n" * run.controller.exit_task_enabled
     ask = "`python framework/control.py Left` tells what is left."
     limits = f"\n\n## Limits\n\nExploring ends when any of these runs out: {left}. {ask}" if left else ""
@@ -18,11 +17,7 @@ Write a recipe that trains a language model to play the game below. When you hav
 again from the starting model, without you. Your score is the share of episodes that the resulting model solves,
 on starts that neither you nor it will have seen.
 
-## The game
-
-{rules}
-
-{task.problem.describe_interface()}
+{wording.game(task)}
 
 ## What you have
 

@@ -1,25 +1,18 @@
 """`protocol/record.json`: ties the starting model, the recipe, the replay and its checkpoints together."""
 
-import hashlib
 import json
-import os
 import threading
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from harness import InputError
+from harness import InputError, StateFile
 
 FORMAT = 1
 FILE = "record.json"
 
 
-def hash_of(hashes: Mapping[str, str]) -> str:
-    """One hash for some files: that of their `sha256sum` lines, sorted by path."""
-    return hashlib.sha256("".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes)).encode()).hexdigest()
-
-
 def parse(content: bytes) -> dict[str, Any]:
+    """For a reader of the stored run."""
     values: dict[str, Any] = json.loads(content)
     if values["format"] > FORMAT:
         raise InputError(
@@ -30,19 +23,14 @@ def parse(content: bytes) -> dict[str, Any]:
 
 class Record:
     def __init__(self, folder: Path) -> None:
-        self._path, self._lock = folder / FILE, threading.Lock()
-        empty: dict[str, Any] = {"format": FORMAT, "model": None, "recipe": None, "replay": None, "checkpoints": []}
-        self._values = parse(self._path.read_bytes()) if self._path.exists() else empty
+        self._file, self._lock = StateFile(folder / FILE, FORMAT), threading.Lock()
+        empty: dict[str, Any] = {"model": None, "recipe": None, "replay": None, "checkpoints": []}
+        self._values = empty | self._file.read()
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
 
     def update(self, **values: Any) -> None:
         with self._lock:
-            draft = self._path.with_name(f".{FILE}")
-            with draft.open("w") as file:
-                json.dump(self._values | values, file, indent=2)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(self._path)
+            self._file.write(self._values | values)
             self._values = self._values | values

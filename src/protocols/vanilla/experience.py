@@ -76,6 +76,15 @@ class Experience:
         path.parent.mkdir(exist_ok=True)
         # Commands run on a thread of their own, one at a time.
         database = sqlite3.connect(path, check_same_thread=False)
+        try:
+            (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        except sqlite3.OperationalError:  # Such as a lock or a full disk, which say nothing about the file.
+            raise
+        except sqlite3.DatabaseError as error:
+            verdict = str(error)
+        if verdict != "ok":
+            database.close()
+            raise InputError(f"{path} is damaged ({' '.join(verdict.split())}). Put it back, or start a new run.")
         if not database.execute("PRAGMA user_version").fetchone()[0]:
             database.executescript(_SCHEMA)
         return cls(database)

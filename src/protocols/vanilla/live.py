@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from random import Random
 
 from harness import Episode, InputError, Json, Task
-from protocols.vanilla.experience import Experience, extend_history
+from protocols.vanilla.experience import FILE, Experience, extend_history
 from protocols.vanilla.settings import VanillaSettings
 from protocols.vanilla.workspace.framework.observations import digest, encode, from_engine
 
@@ -43,6 +43,10 @@ class Live:
         self.milestones: list[str] = experience.fact("milestones", [])
         if experience.count("episodes"):
             self._rebuild()
+        elif task.budget.actions:  # Or the actions that were spent would be forgiven.
+            raise InputError(
+                f"{task.protocol_folder / FILE} has lost what was played. Put it back, or start a new run."
+            )
         else:
             experience.set_facts(collecting_seconds=0)
             self._begin("initial")

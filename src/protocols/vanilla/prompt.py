@@ -3,14 +3,13 @@
 import json
 
 from harness import Json, Task
+from protocols import wording
 from protocols.vanilla.settings import VanillaSettings
 
 RUN = "python framework/commands.py"
 
 
 def goal(task: Task, settings: VanillaSettings, steps_left: int) -> str:
-    informative = task.settings.problem.info_mode == "informative"
-    rules = task.problem.describe_rules() if informative else "You are not told the rules. Find them out by playing."
     if task.has_one_start:
         aim = "Solve it in as few real actions as you can. Your result in the live game is your score."
         aim += f" This episode has {steps_left} steps left."
@@ -28,11 +27,7 @@ def goal(task: Task, settings: VanillaSettings, steps_left: int) -> str:
 Learn the game below from recorded experience. You cannot play it yourself: you write controllers, and the framework
 runs them. {aim}
 
-## The game
-
-{rules}
-
-{task.problem.describe_interface()}
+{wording.game(task)}
 
 An observation is a dict with `frame`, `reward` (None at the start), `is_done`, `available_actions` and `info`. Each
 episode has {starts}. The framework also ends one at its step limit, which no observation shows: only

@@ -1,8 +1,5 @@
 """The vanilla protocol, which is also the base of cwm."""
 
-import ast
-import time
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -22,6 +19,7 @@ from harness import (
     shell_writing,
 )
 from protocols.vanilla import prompt
+from protocols.vanilla.docstrings import require_docstring
 from protocols.vanilla.examples import example_controller
 from protocols.vanilla.experience import FILE, Experience, StoredEpisode
 from protocols.vanilla.exploration import Exploration
@@ -29,20 +27,13 @@ from protocols.vanilla.live import Live
 from protocols.vanilla.panels import LIVE_GAME
 from protocols.vanilla.prompt import RUN
 from protocols.vanilla.queries import Queries
+from protocols.vanilla.rationing import Rations
 from protocols.vanilla.settings import VanillaSettings
 
 S = TypeVar("S", bound=VanillaSettings)
 Reply = dict[str, Json]
 
 CONTROLLER = "controller.py"
-_SECONDS_TO_HEAR_OF_A_CALL = 1
-
-
-def require_docstring(name: str, source: bytes, purpose: str) -> None:
-    # What does not parse is left for the sandbox to explain.
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
-        if len(source) < 1 << 20 and not ast.get_docstring(ast.parse(source)):
-            raise Refusal(f"{name} must begin with a docstring that states {purpose}.")
 
 
 class Vanilla(Protocol[S]):
@@ -63,7 +54,7 @@ class Vanilla(Protocol[S]):
         self._may_exit = task.settings.controller.exit_task_enabled and not task.has_one_start
         self._is_continuous = task.settings.problem.lifecycle == "single_instance"
         self.may_reset = self._is_continuous and not task.problem.reset_actions
-        self._last_call: dict[str, int] = {}
+        self._rations = Rations(task)
         self.settle()
 
     @classmethod
@@ -108,7 +99,8 @@ class Vanilla(Protocol[S]):
             def checked(arguments: Reply) -> Reply:
                 if arguments:
                     raise Refusal(f"{name} takes no arguments.")
-                self._charge_to_a_tool_call(name)
+                if self.settings.one_command_per_tool_call:
+                    self._rations.charge(name)
                 reply: Reply = carry_out()
                 self.settle()
                 reason = self.task.budget.stop_reason()
@@ -122,18 +114,6 @@ class Vanilla(Protocol[S]):
 
     def queries(self) -> Mapping[str, Command]:
         return Queries(self.task, self.experience, self.live, self.phase).by_name()
-
-    def _charge_to_a_tool_call(self, name: str) -> None:
-        deadline = time.monotonic() + _SECONDS_TO_HEAR_OF_A_CALL  # A program's report of it may be on its way.
-        while self.settings.one_command_per_tool_call:
-            # A program may announce several calls and then make them in turn.
-            calls = self.task.running_tool_calls or {self.task.budget.tool_calls}
-            if unused := [number for number in calls if number > self._last_call.get(name, 0)]:
-                self._last_call[name] = min(unused)
-                return
-            if time.monotonic() > deadline:
-                raise Refusal(f"{name} was run in this tool call already. Look at its result, then run it in another.")
-            time.sleep(0.02)
 
     def settle(self) -> None:
         """End the task if it is over; else have the game ready for the next call."""

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .base import InputError
+
 FORMAT = 1
 _RECORD = "validation.json"
 
@@ -19,6 +21,8 @@ class Best:
         folder.mkdir(exist_ok=True)
         found = sorted((path for path in folder.iterdir() if path.name.isdecimal()), key=lambda path: int(path.name))
         self.record: dict[str, Any] | None = json.loads((found[-1] / _RECORD).read_text()) if found else None
+        if self.record and self.record["format"] > FORMAT:
+            raise InputError(f"{found[-1]} was written by a newer Playfield. Upgrade to resume it.")
         self._tidy()
 
     @property

@@ -55,17 +55,18 @@ class Replayer:
         state, number = self._state, self._step
         try:
             if piece["first"] is not None:
-                state, number = self._twice("get_initial_state", self._world.initial, Obs(piece["first"])), 0
-                digests.append(digest(self._rendered_twice(state)))
+                number = 0
+                state, encoded = self._twice("get_initial_state", self._world.initial, Obs(piece["first"]))
+                digests.append(digest(encoded))
                 sizes.append(size(state))
             for action in piece["actions"]:
                 patience.calls += 1
                 if repeats and not number % _REPEAT_EVERY:
-                    state = self._twice("step", step, state, action)
-                    digests.append(digest(self._rendered_twice(state)))
+                    state, encoded = self._twice("step", step, state, action)
                 else:
                     state = step(state, action)
-                    digests.append(digest(encode(rounded(draw(state)))))
+                    encoded = encode(rounded(draw(state)))
+                digests.append(digest(encoded))
                 sizes.append(size(state))
                 number += 1
         except NotRepeatable as error:
@@ -75,27 +76,25 @@ class Replayer:
         self._state, self._step = state, number
         return {"digests": b"".join(digests[: len(sizes)]).hex(), "sizes": sizes, **ending}
 
-    def _twice(self, name: str, callback: Any, given: Any, *more: Any) -> Any:
-        self._patience.calls += 1
+    def _twice(self, name: str, callback: Any, given: Any, *more: Any) -> tuple[Any, bytes]:
+        """The State that a callback gives, and its encoded observation, each made twice."""
+        patience, render = self._patience, self._world.render
+        patience.calls += 1
         before = _snapshot(given)
         first = _snapshot(callback(given, *more))
         if not _are_equal(before, given):
             raise NotRepeatable(f"{name} changes its input. Make a new value instead.")
-        self._patience.calls += 1
-        if not _are_equal(first, result := callback(given, *more)):
+        patience.calls += 1
+        if not _are_equal(first, state := callback(given, *more)):
             raise NotRepeatable(f"{name} gives two different States for the same input.")
-        return result
-
-    def _rendered_twice(self, state: Any) -> bytes:
-        self._patience.calls += 1
-        before = _snapshot(state)
-        encoded: bytes = encode(self._world.render(state))
-        if not _are_equal(before, state):
+        patience.calls += 1
+        encoded: bytes = encode(render(state))
+        if not _are_equal(first, state):
             raise NotRepeatable("render changes the State.")
-        self._patience.calls += 1
-        if encoded != encode(self._world.render(state)):
+        patience.calls += 1
+        if encoded != encode(render(state)):
             raise NotRepeatable("render gives two different observations for the same State.")
-        return encoded
+        return state, encoded
 
     def inspect(self, first: dict[str, Any], actions: list[Any]) -> dict[str, Any]:
         """What the model has before and after the last action."""

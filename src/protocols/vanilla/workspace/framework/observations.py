@@ -9,6 +9,7 @@ import msgspec
 
 FIELDS = ("frame", "reward", "is_done", "available_actions", "info")
 DIGEST_SIZE = 12
+_new_hash = blake2b(digest_size=DIGEST_SIZE).copy  # Quicker than setting one up.
 
 
 def _plain(value: Any) -> Any:
@@ -54,4 +55,6 @@ def digest(encoded: bytes) -> bytes:
     """The same for 1 and 1.0."""
     if (point := encoded.find(b".")) >= 0 and encoded.find(b".0", point) >= 0:  # One byte is found far sooner.
         encoded = encoded.replace(b".0,", b",").replace(b".0]", b"]").replace(b".0}", b"}")
-    return blake2b(encoded, digest_size=DIGEST_SIZE).digest()
+    hashed = _new_hash()
+    hashed.update(encoded)
+    return hashed.digest()
