@@ -11,14 +11,14 @@ from random import Random
 from statistics import median
 from typing import Any
 
-from benchmarks.common import Figure, in_child
+from benchmarks.common import Figure, in_child, sized, spread
 from harness import Task
 from harness.config import load_settings
 from harness.running.experiment import _begin
 from protocols.cwm import Cwm
 from protocols.vanilla.experience import Experience
 
-SIZES, ROUNDS = (25_000, 50_000, 100_000), 7
+SIZES, ROUNDS = sized((25_000, 50_000, 100_000), (200, 400)), sized(7, 1)
 
 
 def in_memory(experience: Experience) -> list[Any]:
@@ -49,7 +49,7 @@ def timings(folder: Path) -> list[tuple[int, list[tuple[float, float]]]]:
     """For each size its steps, and each round's seconds: those of the whole command, and of the bare loop."""
     settings = load_settings(["protocol=cwm", "protocol.one_command_per_tool_call=false", f"output_root='{folder}'"])
     found, rng = [], Random(0)
-    with _begin(settings, None, (), (), command="run") as (run, problems):
+    with _begin(settings, None, (), None, (), command="run") as (run, problems):
         task = Task(run, *problems[0])
         with closing(Cwm(settings.protocol, task)) as protocol:
             for name, text in {**protocol.files(), **task.example_world_model()}.items():
@@ -80,7 +80,8 @@ def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
         ratios = [one / other for one, other in rounds]
         costs.append(ours / steps)
         target = ("at most 3 times", median(ratios) <= 3) if steps >= SIZES[-1] else ()
-        value = f"{ours:.2f} s; bare {bare:.2f} s; {median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
-        yield Figure(f"validating {steps:,} transitions", value, *target)
-    growth = costs[-1] / costs[0]
-    yield Figure("time a transition, most against fewest", f"{growth:.2f} times", "at most 1.25", growth <= 1.25)
+        what = f"Validating {steps:,} transitions"
+        yield Figure(what, f"{ours:.2f} s", f"Bare loop: {bare:.2f} s", spread(ratios), *target)
+    most, fewest, growth = f"{1e6 * costs[-1]:.1f} µs", f"{1e6 * costs[0]:.1f} µs", costs[-1] / costs[0]
+    what, baseline = "Time for each, with the most", f"With the fewest: {fewest}"
+    yield Figure(what, most, baseline, f"{growth:.2f}", "linear: at most 1.25 times", growth <= 1.25)

@@ -1,33 +1,44 @@
-"""What each problem's example controller scores in a default run, and on the hard suite."""
+"""What each problem's example controller scores in a default run, beside random play."""
 
-import time
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.common import Figure, playfield
-from harness import extras, plugins
+from benchmarks.common import PLAYFIELD, Figure, not_measured, spared
+from benchmarks.scores import Played, at_random, beside, played
+from harness import Problem, extras, plugins
 
-LEAST_SOLVED = {"arc_agi": 1.0, "ogbench": 0.5}
-USUALLY_LEAST, HARD_MOST = 0.95, 0.5
+LEAST_SOLVED, USUALLY_LEAST = {"arc_agi": 1.0, "ogbench": 0.5}, 0.95
+# A step of MuJoCo is slow, and random play takes every step that it is allowed.
+FEWER = {"ogbench": ["controller.n_episodes=40", "controller.n_valid_episodes=2", "controller.n_videos=0"]}
+RANDOM_EPISODES, USUAL_RANDOM_EPISODES = {"ogbench": 10, "minigrid": 50}, 200
+ARC_HOME = Path(sys.prefix, "py312")
 
 
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
     for name, problem in plugins.loadable("problem").items():
-        if lack := extras.missing(problem.extra):
-            yield Figure(name, f"not measured: it {lack}")
-            continue
-        for is_hard in (False, True)[: 1 + problem.has_hard_suite]:
-            began = time.perf_counter()
-            result, _ = playfield(folder, "run", f"problem={name}", *["experiment=hard"] * is_hard)
-            seconds = time.perf_counter() - began
-            assert playfield(folder, "verify", result["run"], "--strict")[0]["ok"]
-            for task, record in result["tasks"].items():
-                summary, least = record["final"], LEAST_SOLVED.get(name, USUALLY_LEAST)
-                optimum = f", {summary['optimality']['ratio']:.2f} times the optimum" if summary["optimality"] else ""
-                yield Figure(
-                    f"{name}/{task}" + ", experiment=hard" * is_hard,
-                    f"{summary['solved']} of {summary['episodes']}{optimum}; {seconds:.0f} s",
-                    f"under {HARD_MOST:.0%}" if is_hard else f"at least {least:.0%}",
-                    summary["solve_rate"] < HARD_MOST if is_hard else summary["solve_rate"] >= least,
-                )
+        yield from spared(f"`{name}`", _example(folder, name, problem))
+
+
+def against_the_optimum(run: Played) -> str:
+    optimality = run.final["optimality"]
+    return f"; {optimality['ratio']:.2f} times the fewest steps" if optimality else ""
+
+
+def _example(folder: Path, name: str, problem: type[Problem[object]]) -> Iterator[Figure]:
+    program = PLAYFIELD
+    if problem.extra and (lack := extras.missing(problem.extra)):
+        if not (ARC_HOME / f".installed-{problem.extra.name}").exists():
+            yield not_measured(f"`{name}`", f"it {lack}")
+            return
+        program = ARC_HOME / "bin" / "playfield"
+    ours = played(folder, name, "run", f"problem={name}", *FEWER.get(name, ()), program=program)
+    episodes = f"controller.n_episodes={RANDOM_EPISODES.get(name, USUAL_RANDOM_EPISODES)}"
+    chance, least = (
+        at_random(folder, name, f"problem={name}", episodes, program=program),
+        LEAST_SOLVED.get(name, USUALLY_LEAST),
+    )
+    yield beside(
+        f"`{name}`", ours, "Random play", chance, f"{least:.0%}", ours.rate >= least, against_the_optimum(ours)
+    )

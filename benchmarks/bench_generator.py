@@ -7,12 +7,11 @@ from itertools import islice
 from pathlib import Path
 from statistics import quantiles
 
-from benchmarks.common import Figure, generated_levels, in_child
-from problems.boxoban.official import DATA_SET
+from benchmarks.common import Figure, generated_levels, in_child, not_measured, sized, timed
 from problems.boxoban.reader import read_levels
 from problems.boxoban.solver import solve
 
-LEVELS = 200
+LEVELS = sized(200, 10)
 
 
 def shortest_solutions(levels: list[list[str]]) -> tuple[list[float], float]:
@@ -25,18 +24,18 @@ def shortest_solutions(levels: list[list[str]]) -> tuple[list[float], float]:
 
 
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
-    began = time.perf_counter()
-    levels = generated_levels(LEVELS)
-    yield Figure("levels made", f"{LEVELS / (time.perf_counter() - began):.0f} a second")
-    ours, _ = in_child(shortest_solutions, levels)
-    yield Figure("shortest solution, generated", "median {1:g} steps (quartiles {0:g}, {2:g})".format(*ours))
-    file = (options.boxoban or DATA_SET.folder) / "unfiltered/valid/000.txt"
+    levels, seconds = timed(lambda: generated_levels(LEVELS))
+    yield Figure("Levels generated", f"{LEVELS / seconds:.0f} a second")
+    (ours, our_cost), lengths = in_child(shortest_solutions, levels), "{1:g} steps (quartiles {0:g}, {2:g})".format
+    what, file = "Median shortest solution, `generated`", options.boxoban / "unfiltered/valid/000.txt"
     if not file.exists():
-        yield Figure("shortest solution, unfiltered", "not measured: fetch the levels, or give --boxoban FOLDER")
+        yield Figure(what, lengths(*ours))
+        yield not_measured("The official levels", "run `playfield data fetch boxoban`, or give `--boxoban FOLDER`")
         return
     theirs, cost = in_child(shortest_solutions, [level for level, _ in islice(read_levels(file), LEVELS)])
-    yield Figure("solver, unfiltered", f"{cost:.1f} ms a level", "at most 10", cost <= 10)
-    yield Figure("shortest solution, unfiltered", "median {1:g} steps (quartiles {0:g}, {2:g})".format(*theirs))
+    share = ours[1] / theirs[1]
     yield Figure(
-        "generated against unfiltered", f"{ours[1] / theirs[1]:.0%}", "at least 80%", ours[1] >= 0.8 * theirs[1]
+        what, lengths(*ours), f"`unfiltered`: {lengths(*theirs)}", f"{share:.2f}", "at least 0.8", share >= 0.8
     )
+    value, baseline = f"{cost:.1f} ms a level", f"`generated`: {our_cost:.1f} ms"
+    yield Figure("The solver, on `unfiltered`", value, baseline, f"{cost / our_cost:.1f}", "at most 10 ms", cost <= 10)

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.common import Figure, peer_python, playfield, scattered_levels, write_levels
+from benchmarks import peers
+from benchmarks.common import Figure, not_measured, playfield, scattered_levels, sized, write_levels
 
-ROUNDS = 3
-OPENENV = "openenv-core==0.3.0"
-SCRIPT = """
+ROUNDS, SECONDS = sized((3, 3), (1, 0.2))
+SCRIPT = f"""
 import time
 from framework.make_env import make_env
 
 def rate(play):
     env, steps, began = make_env(), 0, time.perf_counter()
-    while time.perf_counter() - began < 3:
+    while time.perf_counter() - began < {SECONDS}:
         while not env.is_done:
             play(env)
         steps += env.action_count
@@ -31,21 +31,23 @@ with open("rates", "w") as file:
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
     (folder / "explore.py").write_text(SCRIPT)
     data = write_levels(folder / "levels.txt", scattered_levels(1000))
-    python, rounds, peer_rounds = peer_python("openenv", OPENENV), [], []
+    python, rounds, peer_rounds = None, [], []
+    try:
+        python = peers.python_of("http")
+    except peers.NoPeer as error:
+        yield not_measured("OpenEnv", str(error))
     for _ in range(ROUNDS):
         result, _ = playfield(folder, "run", "agent.script=explore.py", f"problem.data={data}", "experiment=dev")
         rounds.append([*map(float, Path(result["run"], "file/workspace/rates").read_text().split())])
         if python:
             command = [python, Path(__file__).with_name("peer_openenv.py")]
-            peer_rounds.append(float(subprocess.run(command, capture_output=True, check=True, cwd=folder).stdout))
-    peer = median(peer_rounds) if python else None
-    yield Figure("OpenEnv, a counter, async client", f"{peer:,.0f} steps/s" if peer else "not measured: no install")
-    for what, rates, factor in zip(
-        ("single steps", "120 steps a request"), zip(*rounds, strict=True), (1, 10), strict=True
-    ):
+            peer_rounds.append(float(subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=folder).stdout))
+    ways = (("Single steps", 1), ("120 steps a request", 10))
+    for (what, factor), rates in zip(ways, zip(*rounds, strict=True), strict=True):
         rate = median(rates)
-        if peer:
-            value = f"{rate:,.0f} steps/s: {rate / peer:.1f} times OpenEnv"
-            yield Figure(f"Boxoban, {what}", value, f"at least {factor}", rate >= factor * peer)
+        if python:
+            peer = median(peer_rounds)
+            baseline, ratio = f"OpenEnv {peers.OPENENV}: {peer:,.0f}", rate / peer
+            yield Figure(what, f"{rate:,.0f} steps/s", baseline, f"{ratio:.1f}", f"at least {factor}", ratio >= factor)
         else:
-            yield Figure(f"Boxoban, {what}", f"{rate:,.0f} steps/s")
+            yield Figure(what, f"{rate:,.0f} steps/s")

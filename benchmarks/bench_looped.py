@@ -1,22 +1,19 @@
 """The looped actor's compact loop beside the plain scan of 16 calls, on Rush Hour: deciding, and a step of PPO."""
 
 import json
-import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from random import Random
 from statistics import median
 from typing import Any
 
-from benchmarks.common import Figure, in_child, playfield
+from benchmarks.bench_ppo import FINAL
+from benchmarks.common import Figure, in_child, not_measured, sized, spared, spread, timed
 
-BATCH, ROUNDS = 256, 3
-MOST_MEAN_DEPTH = 6
-TRAINING = ("experiment=looped_actor_cpu", "agent.halting.cap=16", "agent.halting.threshold=0.001")
-TRAINING_BUDGET = ("agent.ppo={steps:50000,starts:2048}", "controller={n_episodes:8,n_valid_episodes:8,split:valid}")
+BATCH, ROUNDS = sized((256, 7), (8, 1))
+MOST_MEAN_DEPTH, CAP = 6, 16
 
 Timings = dict[str, Any]
 
@@ -63,16 +60,8 @@ def compared(network: Any, *arguments: Any) -> Timings:
     depth = fast["inference"]().depth
     timings: Timings = {"depths": (float(depth.mean()), int(depth.min()), int(depth.max()))}
     for work in fast:
-        rounds = [(seconds(fast[work]), seconds(scan[work])) for _ in range(ROUNDS)]
-        timings[work] = [median(slow[clock] / quick[clock] for quick, slow in rounds) for clock in (0, 1)]
+        timings[work] = [(timed(fast[work])[1], timed(scan[work])[1]) for _ in range(ROUNDS)]
     return timings
-
-
-def seconds(work: Callable[[], Any]) -> tuple[float, float]:
-    """Wall time and CPU time."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    work()
-    return time.perf_counter() - wall, time.process_time() - cpu
 
 
 def with_trunk(network: Any, **changes: Any) -> Any:
@@ -109,30 +98,31 @@ def of_a_trained_policy(controller: Path) -> Timings:
     from agents.looped_actor.model.trunk import Trunk
 
     trunk = Trunk.of(json.loads((controller / "settings.json").read_text())["trunk"])
+    trunk = replace(trunk, halting=replace(trunk.halting, cap=CAP))
     weights, (planes, legal) = load_weights(controller / "weights.safetensors"), boards(BATCH)
     inputs = (planes - weights["inputs"]["mean"]) / weights["inputs"]["std"]
     return compared(GridNetwork(trunk, 72, 2), weights["network"], inputs, legal)
 
 
-def figures(case: str, timings: Timings, least: float | None) -> Iterator[Figure]:
+def figures(case: str, least: float | None, function: Callable[[Any], Timings], argument: Any) -> Iterator[Figure]:
+    timings = in_child(function, argument)
+    mean, fewest, most = timings["depths"]
+    is_fair = mean <= MOST_MEAN_DEPTH and fewest < most
+    target = (f"they vary, around {MOST_MEAN_DEPTH} or less", is_fair) if least == 2 else ()
+    yield Figure(
+        f"{case}: depths", f"{mean:.1f}, from {fewest} to {most}", f"Scan: {CAP}", f"{CAP / mean:.2f}", *target
+    )
     for work in ("inference", "training step"):
-        ratio, in_cpu_time = timings[work]
-        value = f"{ratio:.2f} times as fast as the scan ({in_cpu_time:.2f} in CPU time)"
-        yield Figure(f"{case}: {work}", value, *((f"at least {least:.2f}", ratio >= least) if least else ()))
+        ours, scan = map(median, zip(*timings[work], strict=True))
+        ratios = [slow / quick for quick, slow in timings[work]]
+        target = (f"at least {least:.2f}", median(ratios) >= least) if least else ()
+        yield Figure(f"{case}: {work}", f"{ours:.3g} s", f"Scan: {scan:.3g} s", spread(ratios), *target)
 
 
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
-    if not find_spec("flax"):
-        yield Figure("looped actor", "not measured: run `make install-jax`")
-        return
-    depths = "mean {:.1f}, from {} to {}".format
-    varied = in_child(at_the_published_width, True)
-    mean, least, most = varied["depths"]
-    is_fair = mean <= MOST_MEAN_DEPTH and least < most
-    yield Figure("varied depths", depths(mean, least, most), f"a mean of at most {MOST_MEAN_DEPTH}", is_fair)
-    yield from figures("varied depths", varied, 2)
-    yield from figures("nothing halts", in_child(at_the_published_width, False), 1 / 1.1)
-    result, _ = playfield(folder, "run", *TRAINING, *TRAINING_BUDGET)
-    trained = in_child(of_a_trained_policy, Path(folder, result["run"], "generated", "final", "controller"))
-    yield Figure("trained, width 32: depths", depths(*trained["depths"]))
-    yield from figures("trained, width 32", trained, None)
+    yield from spared("Published width", figures("Published width", 2, at_the_published_width, True))
+    yield from spared("Nothing halts", figures("Nothing halts", 1 / 1.1, at_the_published_width, False))
+    if (controller := options.saved.work("ppo") / FINAL / "controller").exists():
+        yield from figures("Trained policy", None, of_a_trained_policy, controller)
+    else:
+        yield not_measured("Trained policy", "it is that of `ppo`, which has not run")

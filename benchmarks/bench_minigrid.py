@@ -3,14 +3,13 @@
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import mean, median
 
-from benchmarks.common import Figure, final_summary, playfield
+from benchmarks.common import Figure, final_summary, playfield, sized, spread
 from problems.minigrid.problem import DEFAULT
 
-EPISODES, BARE_EPISODES, ROUNDS = 30, 10, 3
+EPISODES, BARE_EPISODES, ROUNDS = sized((30, 10, 3), (2, 1, 1))
 STEPS = 640
 LEAST_RATIO = 0.5
 
@@ -36,9 +35,6 @@ def bare_rate(fully_obs: bool) -> float:
 
 
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
-    if not find_spec("minigrid"):
-        yield Figure("scoring", "not measured: run `make install-minigrid`")
-        return
     solution = folder / "solution.py"
     solution.write_text("class Controller:\n    def act(self, obs): return 0\nget_controller = Controller\n")
     for view, fully_obs in (("full", True), ("partial", False)):
@@ -53,9 +49,10 @@ def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
             loops.append(bare_rate(fully_obs))
         ratios = sorted(rate / mean(loops[number : number + 2]) for number, rate in enumerate(rates))
         yield Figure(
-            f"act, DoorKey-8x8, {view} view",
-            f"{median(rates):,.0f} steps/s, bare loop {median(loops):,.0f}: "
-            f"{median(ratios):.2f}x ({ratios[0]:.2f}x to {ratios[-1]:.2f}x)",
-            f"at least {LEAST_RATIO}x",
+            f"`act` on DoorKey-8x8, {view} view",
+            f"{median(rates):,.0f} steps/s",
+            f"Gymnasium's loop: {median(loops):,.0f}",
+            spread(ratios),
+            f"at least {LEAST_RATIO}",
             median(ratios) >= LEAST_RATIO,
         )

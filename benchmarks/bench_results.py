@@ -3,21 +3,20 @@
 import json
 import os
 import shutil
-import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 from benchmarks.bench_memory import SOLUTION
-from benchmarks.common import Figure, playfield
+from benchmarks.common import Figure, playfield, sized, timed
 from harness import Results, compare
 from harness.splits.key import KEY_VARIABLE, Key
 from harness.store.receipt import write_receipt
 
-RUNS, GIGABYTE = 1000, 1 << 30
+RUNS, GIGABYTE = sized((1000, 1 << 30), (20, 300 << 20))
 
 
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
@@ -25,26 +24,32 @@ def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
     model = Path(playfield(folder, "score", "solution.py", "controller.n_videos=0")[0]["run"])
     _multiply(model, folder / "many")
     results = Results(folder / "many")
-    first, again = (_timed(lambda: json.dumps([run.row() for run in results.runs()]))[1] for _ in range(2))
+    first, again = (timed(lambda: json.dumps([run.row() for run in results.runs()]))[1] for _ in range(2))
     assert [run.state for run in results.runs()] == ["finished"] * RUNS
-    yield Figure("list 1,000 runs, the first time", f"{first:.2f} s")
-    yield Figure("list them once indexed", f"{again:.3f} s", "under a second", again < 1)
-    (comparison, first), (_, again) = (_timed(lambda: compare(results.runs()).as_dict()) for _ in range(2))
+    yield _again(f"Listing {RUNS:,} runs again", again, first, "under 1 s", again < 1)
+    (comparison, first), (_, again) = (timed(lambda: compare(results.runs()).as_dict()) for _ in range(2))
     assert sum(entry["runs"] for entry in comparison["entries"]) == RUNS
-    yield Figure("compare them, 200 episodes each; and again", f"{first:.1f} s; {again:.2f} s")
+    yield _again("Comparing them again, with 200 episodes each", again, first)
 
-    _write_transcript(next(model.glob("*/events.jsonl")))
+    _write_transcript(transcript := next(model.glob("*/events.jsonl")))
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         seconds, peak = pool.submit(_open_transcript, model).result()
-    for what in ("first page", "last page"):
-        yield Figure(f"1 GB transcript: {what}", f"{seconds[what]:.3f} s", "under a second", seconds[what] < 1)
-    yield Figure("find its commands; and again", f"{seconds['commands']:.2f} s; {seconds['again']:.3f} s")
-    yield Figure("peak memory of the reader", f"{peak:.0f} MB", "under 300 MB", peak < 300)
+    with transcript.open("rb") as lines:
+        _, whole = timed(lambda: sum(json.loads(line)["type"] == "command" for line in lines))
+    parsing = f"Parsing it all: {whole:.1f} s"
+    for page in ("first page", "last page"):
+        what, ours = f"A 1 GB transcript's {page}", seconds[page]
+        yield Figure(what, f"{ours:.3f} s", parsing, f"1/{whole / ours:,.0f}", "under 1 s", ours < 1)
+    yield _again("Finding its commands again", seconds["again"], seconds["commands"])
+    size = transcript.stat().st_size / 2**20
+    baseline = f"The file: {size:,.0f} MB"
+    yield Figure(
+        "The reader's peak memory", f"{peak:.0f} MB", baseline, f"1/{size / peak:.0f}", "under 300 MB", peak < 300
+    )
 
 
-def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
+def _again(what: str, again: float, first: float, target: str = "", met: bool | None = None) -> Figure:
+    return Figure(what, f"{again:.3f} s", f"The first time: {first:.2f} s", f"1/{first / again:,.0f}", target, met)
 
 
 def _multiply(model: Path, target: Path) -> None:
@@ -79,7 +84,7 @@ def _open_transcript(run: Path) -> tuple[dict[str, float], float]:
     asked |= {name: {"types": ["command"]} for name in ("commands", "again")}
     seconds = {}
     for name, options in asked.items():
-        page, seconds[name] = _timed(lambda options=options: task.events(**options))
+        page, seconds[name] = timed(lambda options=options: task.events(**options))
         assert len(page["events"]) == 200
     # Unlike getrusage, this does not count what the parent held when it forked.
     (peak,) = (line.split()[1] for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import NamedTuple
 
-from benchmarks.common import Figure, final_summary, generated_levels, playfield, write_levels
+from benchmarks.common import Figure, final_summary, generated_levels, playfield, sized, spread, write_levels
 from harness.engine.playing import default_workers
 from harness.sandbox._inside.observation import Obs
 from problems.boxoban.rules import Sokoban
@@ -21,10 +21,10 @@ class Case(NamedTuple):
 
 
 CASES = (
-    Case("act", "def act(self, obs): return 0", 2000, 20),
-    Case("act_batch", "def act_batch(self, observations): return [0] * len(observations)", 10_000, 3),
+    Case("act", "def act(self, obs): return 0", sized(2000, 20), 20),
+    Case("act_batch", "def act_batch(self, observations): return [0] * len(observations)", sized(10_000, 20), 3),
 )
-STEPS, ROUNDS = 120, 5
+STEPS, ROUNDS = 120, sized(5, 1)
 
 
 class Trivial:
@@ -63,22 +63,21 @@ def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
     for case in CASES:
         solution = folder / f"{case.method}.py"
         solution.write_text(f"class Controller:\n    {case.source}\nget_controller = Controller\n")
-        for workers in (default_workers(), 1):
-            arguments = [f"problem.data={data}", "controller.split=all", "controller.n_videos=0"]
-            arguments += [f"controller.n_episodes={case.episodes}", f"controller.workers={workers}"]
-            # A shared machine's speed drifts, so each scoring is compared with the loops on either side.
-            loops, rates = [bare_rate(levels[:2000])], []
-            for _ in range(ROUNDS):
-                summary = final_summary(playfield(folder, "score", str(solution), *arguments)[0])
-                assert (summary["method"], summary["steps"]) == (case.method, summary["episodes"] * STEPS)
-                rates.append(summary["steps"] / summary["seconds"])
-                loops.append(bare_rate(levels[:2000]))
-            ratios = sorted(mean(loops[number : number + 2]) / rate for number, rate in enumerate(rates))
-            is_default = workers == default_workers()
-            yield Figure(
-                f"{case.method}, {f'{workers} workers (the default)' if is_default else 'one worker'}",
-                f"{median(rates):,.0f} steps/s, bare loop {median(loops):,.0f}: "
-                f"1/{median(ratios):.1f} (1/{ratios[0]:.1f} to 1/{ratios[-1]:.1f})",
-                f"at least 1/{case.slowdown}",
-                median(ratios) <= case.slowdown if is_default else None,
-            )
+        arguments = [f"problem.data={data}", "controller.split=all", "controller.n_videos=0"]
+        arguments += [f"controller.n_episodes={case.episodes}"]
+        # A shared machine's speed drifts, so each scoring is compared with the loops on either side.
+        loops, rates = [bare_rate(levels[:2000])], []
+        for _ in range(ROUNDS):
+            summary = final_summary(playfield(folder, "score", str(solution), *arguments)[0])
+            assert (summary["method"], summary["steps"]) == (case.method, summary["episodes"] * STEPS)
+            rates.append(summary["steps"] / summary["seconds"])
+            loops.append(bare_rate(levels[:2000]))
+        ratios = [mean(loops[number : number + 2]) / rate for number, rate in enumerate(rates)]
+        yield Figure(
+            f"`{case.method}` on Boxoban, {default_workers()} workers",
+            f"{median(rates):,.0f} steps/s",
+            f"Bare loop: {median(loops):,.0f}",
+            spread(ratios, "1/{:.1f}"),
+            f"at least 1/{case.slowdown}",
+            median(ratios) <= case.slowdown,
+        )

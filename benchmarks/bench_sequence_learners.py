@@ -1,18 +1,17 @@
 """The compiled loop beside a plain one over one game, with the same network, batch and updates for each step."""
 
-import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from importlib.util import find_spec
+from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 from statistics import median
 from types import SimpleNamespace
 from typing import Any
 
-from benchmarks.common import Figure, in_child
+from benchmarks.common import Figure, in_child, sized, spared, spread, timed
+from benchmarks.maze_tables import LEARNERS
 
-TASK, STEPS, ROUNDS = "16x16_rooms_v1", 4000, 3
+TASK, STEPS, ROUNDS = "16x16_rooms_v1", 4000, sized(3, 1)
 VARIANTS = {
     "with a dense layer on all planes": (False, {}),
     "with one game": (True, {"envs": 1}),
@@ -112,43 +111,40 @@ class PlainLoop:
         jax.block_until_ready(self.model)
 
 
-def seconds(work: Callable[[], Any]) -> tuple[float, float]:
-    """Wall time and CPU time."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    work()
-    return time.perf_counter() - wall, time.process_time() - cpu
-
-
-def compared(name: str) -> list[list[float]]:
-    """The two take turns, so that a change in the machine's speed meets both."""
+def compared(name: str) -> list[tuple[float, float]]:
+    """Steps a second. The two take turns, so that a change in the machine's speed meets both."""
     learner = new_learner(name)
     learner.update(0)
     plain = PlainLoop(learner)
     plain.run()
-    rounds = [(seconds(lambda n=n: learner.update(n)), seconds(plain.run)) for n in range(1, ROUNDS + 1)]
-    return [[STEPS / median(pair[loop][clock] for pair in rounds) for loop in (0, 1)] for clock in (0, 1)]
+    return [(rate_of(learner, number), STEPS / timed(plain.run)[1]) for number in range(1, ROUNDS + 1)]
+
+
+def rate_of(learner: Any, call: int) -> float:
+    return STEPS / timed(lambda: learner.update(call))[1]
 
 
 def of_a_variant(looks_cells_up: bool, changes: dict[str, Any]) -> float:
-    """DQN's steps in a CPU second. It runs in a process of its own, so the class may be changed."""
+    """DQN's steps a second. It runs in a process of its own, so the class may be changed."""
     from agents.sequence_learners.model.networks import Shape
 
     Shape.looks_cells_up = looks_cells_up
     learner = new_learner("dqn", **changes)
     learner.update(0)
-    return STEPS / median(seconds(lambda n=n: learner.update(n))[1] for n in range(1, ROUNDS + 1))
+    return median(rate_of(learner, number) for number in range(1, ROUNDS + 1))
 
 
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
-    if not find_spec("flax"):
-        yield Figure("sequence learners", "not measured: run `make install-jax`")
-        return
+    rates = {}
+
+    def learner(name: str) -> Iterator[Figure]:
+        rounds = in_child(compared, name)
+        (rates[name], plain), ratios = map(median, zip(*rounds, strict=True)), [ours / other for ours, other in rounds]
+        value, baseline = f"{rates[name]:,.0f} steps/s", f"Plain loop: {plain:,.0f}"
+        yield Figure(LEARNERS[name], value, baseline, spread(ratios, "{:.1f}"), "above 1", median(ratios) > 1)
+
     for name in ("dqn", "dar", "temporl", "gps"):
-        (fast, plain), (fast_cpu, plain_cpu) = in_child(compared, name)
-        value = (
-            f"{fast:,.0f} against {plain:,.0f}: {fast / plain:.1f} times "
-            f"(a CPU second: {fast_cpu:,.0f} against {plain_cpu:,.0f}: {fast_cpu / plain_cpu:.1f} times)"
-        )
-        yield Figure(f"{name}: steps a second, compiled and plain", value, "quicker than plain", fast > plain)
+        yield from spared(LEARNERS[name], learner(name))
     for what, variant in VARIANTS.items():
-        yield Figure(f"dqn, compiled, {what}", f"{in_child(of_a_variant, *variant):,.0f} steps in a CPU second")
+        rate, usual = in_child(of_a_variant, *variant), rates["dqn"]
+        yield Figure(f"DQN {what}", f"{rate:,.0f} steps/s", f"DQN: {usual:,.0f}", f"{rate / usual:.2f}")

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
@@ -15,9 +14,11 @@ from statistics import median
 
 import httpx
 
-from benchmarks.common import Figure, playfield
+from benchmarks.common import PLAYFIELD, Figure, playfield, sized
 
-RUNS, TRANSCRIPT_BYTES, ROUNDS = 1000, 1 << 30, 5
+RUNS, TRANSCRIPT_BYTES, ROUNDS = sized((1000, 1 << 30, 5), (20, 8 << 20, 1))
+SHORT_BYTES = 5 << 20
+LIMITS = {"first page": ("s", 1), "last page": ("s", 1), "its *Jump to* list": ("s", None), "peak memory": ("MB", 300)}
 PROSE = "The search **runs out** of time on levels with `four` boxes in a row, so I will prune dead corners. " * 4
 CODE = Path(__file__).read_text()
 
@@ -29,26 +30,35 @@ def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
         copy = folder / "many" / f"experiment_{number // 50}" / f"run_{number}"
         shutil.copytree(real, copy, copy_function=os.link, ignore=shutil.ignore_patterns("code_library", "framework"))
     with _viewer(folder / "many") as (client, _):
-        yield Figure("1,000 runs, first listing", f"{_seconds(client, '/', '1,000 runs'):.2f} s")
+        first = _seconds(client, "/", f"{RUNS:,} runs")
         for what, address in (("listed", "/"), ("searched and sorted", "/?q=boxoban+seed%3D0&sort=-score")):
-            seconds = median(_seconds(client, address, "1,000 runs") for _ in range(ROUNDS))
-            yield Figure(f"1,000 runs, {what} once indexed", f"{seconds:.2f} s", "under 1 s", seconds < 1)
+            seconds = median(_seconds(client, address, f"{RUNS:,} runs") for _ in range(ROUNDS))
+            value, baseline, ratio = f"{seconds:.2f} s", f"The first listing: {first:.2f} s", f"{seconds / first:.2f}"
+            yield Figure(f"{RUNS:,} runs, {what} once indexed", value, baseline, ratio, "under 1 s", seconds < 1)
 
-    _write_transcript(real / task / "events.jsonl")
-    with _viewer(real.parent) as (client, process):
-        page = f"/run/conversation?run={real.name}"
-        for what, address, mark in (("first", page, "Request 0."), ("last", f"{page}&end=1", "The last word.")):
-            seconds = _seconds(client, address, mark)
-            yield Figure(f"1 GB transcript, {what} page, first request", f"{seconds:.2f} s", "under 1 s", seconds < 1)
-        seconds = _seconds(client, f"/part/jumps?run={real.name}", "SubmitSolution")
-        yield Figure("1 GB transcript, its Jump to list, first request", f"{seconds:.2f} s")
-        peak = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1024
-        yield Figure("1 GB transcript, the server's peak memory", f"{peak:.0f} MB", "under 300 MB", peak < 300)
+    short, long = (_transcript(real, task, size) for size in (SHORT_BYTES, TRANSCRIPT_BYTES))
+    for what, (unit, most) in LIMITS.items():
+        value, other = (f"{one[what]:.{2 * (unit == 's')}f} {unit}" for one in (long, short))
+        target = (f"under {most} {unit}", long[what] < most) if most else ()
+        yield Figure(
+            f"A 1 GB transcript: {what}", value, f"Of 5 MB: {other}", f"{long[what] / short[what]:.1f}", *target
+        )
+
+
+def _transcript(run: Path, task: str, size: int) -> dict[str, float]:
+    """Each is the first such request that a new server gets."""
+    _write_transcript(run / task / "events.jsonl", size)
+    with _viewer(run.parent) as (client, process):
+        page = f"/run/conversation?run={run.name}"
+        found = [_seconds(client, page, "Request 0."), _seconds(client, f"{page}&end=1", "The last word.")]
+        found.append(_seconds(client, f"/part/jumps?run={run.name}", "SubmitSolution"))
+        found.append(int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1024)
+    return dict(zip(LIMITS, found, strict=True))
 
 
 @contextmanager
 def _viewer(folder: Path) -> Iterator[tuple[httpx.Client, int]]:
-    command = [Path(sys.executable).with_name("playfield"), "viz", folder, "--port", "0"]
+    command = [PLAYFIELD, "viz", folder, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout is not None
@@ -68,7 +78,7 @@ def _seconds(client: httpx.Client, address: str, expected: str) -> float:
     return time.perf_counter() - began
 
 
-def _write_transcript(path: Path) -> None:
+def _write_transcript(path: Path, size: int) -> None:
     """A code-writing agent's requests, of about 8 kB each. No two messages are alike, so no cache helps."""
 
     def line(kind: str, **fields: object) -> str:
@@ -84,6 +94,6 @@ def _write_transcript(path: Path) -> None:
     command = line("command", name="SubmitSolution", arguments={}) + line("command_result", name="SubmitSolution")
     path.unlink()  # The thousand copies share it.
     with path.open("w") as file:
-        for number in range(TRANSCRIPT_BYTES // len(request.replace("NUMBER", "")) + 1):
+        for number in range(size // len(request.replace("NUMBER", "")) + 1):
             file.write(request.replace("NUMBER", str(number)) + (command if number % 500 == 499 else ""))
         file.write(line("message", role="assistant", text="The last word."))

@@ -2,55 +2,96 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
+from statistics import median
 from typing import Any, TypeVar
 
-from harness.terminal import note
 from problems.boxoban.generator import generate
 
 T = TypeVar("T")
+ROOT, PLAYFIELD = Path(__file__).parents[1], Path(sys.executable).with_name("playfield")
+QUICK_VARIABLE = "PLAYFIELD_BENCH_QUICK"
 
 
 @dataclass(frozen=True)
 class Figure:
+    """A row of a table."""
+
     what: str
     value: str
+    baseline: str = ""
+    ratio: str = ""
     target: str = ""
     met: bool | None = None
+    seconds: float | None = None
+    commands: Sequence[str] = ()
+    absent: bool = False
+    failed: bool = False
+
+    @property
+    def verdict(self) -> str:
+        return {None: "", True: f"Met: {self.target}", False: f"**Missed**: {self.target}"}[self.met]
 
 
-def playfield(folder: Path, *arguments: str) -> tuple[dict[str, Any], float]:
+def not_measured(what: str, reason: str) -> Figure:
+    return Figure(what, f"Not measured: {reason.rstrip('.')}", absent=True)
+
+
+def failure(what: str, reason: str) -> Figure:
+    return Figure(what, f"**Failed**: {reason.rstrip('.')}", absent=True, failed=True)
+
+
+def spared(what: str, figures: Iterator[Figure]) -> Iterator[Figure]:
+    """An exception becomes a row, and its traceback goes to the log."""
+    try:
+        yield from figures
+    except Exception as error:
+        traceback.print_exc()
+        yield failure(what, " ".join(f"{type(error).__name__}: {error}".replace(f"{ROOT}/", "").split())[:300])
+
+
+def sized(full: T, quick: T) -> T:
+    return quick if os.environ.get(QUICK_VARIABLE) else full
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def spread(ratios: Sequence[float], form: str = "{:.2f}") -> str:
+    """Their median, and their range."""
+    return f"{form} ({form} to {form})".format(median(ratios), min(ratios), max(ratios))
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    began = time.perf_counter()
+    return work(), time.perf_counter() - began
+
+
+def playfield(
+    folder: Path, *arguments: str, status: int = 0, program: Path = PLAYFIELD
+) -> tuple[dict[str, Any], float]:
     """Run the command as a user would. Return its JSON, and its peak memory in MB."""
-    command = [str(Path(sys.executable).with_name("playfield")), *arguments, "--json"]
-    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
-    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as p:
-        assert p.stdout is not None
-        printed = p.stdout.read()
-        _, status, usage = os.wait4(p.pid, 0)
-    if status:
-        raise RuntimeError(f"{' '.join(command)} failed: {printed.decode()}")
+    print("$ playfield", *arguments, file=sys.stderr, flush=True)
+    with subprocess.Popen([program, *arguments, "--json"], cwd=folder, stdout=subprocess.PIPE) as process:
+        assert process.stdout is not None
+        printed = process.stdout.read().decode()
+        _, ending, usage = os.wait4(process.pid, 0)
+    if (found := os.waitstatus_to_exitcode(ending)) != status:
+        print(printed, file=sys.stderr)
+        cause = next(iter(re.findall(r'"error": "(.*)"', printed)), "see the benchmark's log")
+        raise RuntimeError(f"`playfield {arguments[0]}` ended with status {found}: {cause}")
     return json.loads(printed), usage.ru_maxrss / 1024
-
-
-def peer_python(name: str, *requirements: str) -> Path | None:
-    """A peer has many dependencies, so it gets an environment of its own. None if it can't be installed."""
-    home, wanted = Path(sys.prefix, "peers", name), " ".join(requirements)
-    installed = home / "installed"
-    if not installed.exists() or installed.read_text() != wanted:
-        note(f"Installing {wanted} in {home}")
-        install = [f"{home}/bin/pip", "install", "-q", *requirements]
-        for command in ([sys.executable, "-m", "venv", str(home)], install):
-            if subprocess.run(command, capture_output=True, check=False).returncode:
-                return None
-        installed.write_text(wanted)
-    return home / "bin" / "python"
 
 
 def in_child(function: Callable[..., T], *arguments: Any) -> T:
@@ -75,7 +116,8 @@ def generated_levels(count: int) -> list[list[str]]:
 
 def write_levels(path: Path, levels: Iterable[list[str]]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(f"; {number}\n" + "\n".join(level) + "\n\n" for number, level in enumerate(levels)))
+    with path.open("w") as file:  # Level by level, since our peak memory would count in that of a later command.
+        file.writelines(f"; {number}\n" + "\n".join(level) + "\n\n" for number, level in enumerate(levels))
     return path
 
 

@@ -1,4 +1,4 @@
-"""Makes a table of docs/sequence_learners.md: `python -m benchmarks.maze_tables 8x8`.
+"""Makes a table of the sequence learners for docs/benchmarks.md: `python -m benchmarks.maze_tables 8x8`.
 
 Runs that are finished in the folder are kept, so the same command goes on after an interruption.
 """
@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from benchmarks.scores import RANDOM
 from harness import Results, StoredRun, compare
 
 LEARNERS = {"dqn": "DQN", "dar": "DAR", "temporl": "TempoRL", "gps": "GPS", "gps_e2e": "GPS-E2E"}
@@ -30,16 +31,6 @@ METRICS = {
     "success_weighted_efficiency": ("Weighted by efficiency", 1, 2),
     "decisions": ("Decisions an episode", 1, 1),
 }
-RANDOM = """import random
-
-
-class Controller:
-    def act(self, obs):
-        return random.choice(obs.available_actions)
-
-
-get_controller = Controller
-"""
 
 
 class Study:
