@@ -3,7 +3,10 @@ VENV := .venv
 BIN := $(VENV)/bin
 # Under root the sandbox runs as another user, who must be able to read the environment.
 PIP_INSTALL := umask 022 && $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
+# One worker more than there are cores, since many tests wait for a process.
+WORKERS := -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 4 --dist worksteal
+# Tests start Python thousands of times, often where it can't write bytecode.
+PYTEST := $(BIN)/python -m compileall -q src viewer && $(BIN)/python -m pytest $(WORKERS)
 COMMA := ,
 CPU_EXTRAS := gymnasium jax minigrid ogbench torch
 ALL_EXTRAS := dev agents wandb ray slurm $(CPU_EXTRAS)
@@ -52,7 +55,7 @@ test-all: install install-all chromium lint
 
 test-arc: install install-arc
 	@$(MAKE) --no-print-directory VENV=$$(dirname $(ARC_BIN)) install-gymnasium install-codex install-dev
-	@$(ARC_BIN)/python -m pytest -n auto --maxprocesses 4 -k "arc_agi or no_games_source"
+	@$(ARC_BIN)/python -m pytest $(WORKERS) -k "arc_agi or no_games_source" tests/harness tests/problems tests/protocols
 
 lint: install-dev
 	$(BIN)/ruff check .
@@ -60,7 +63,9 @@ lint: install-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+# A benchmark whose extra can't be installed is listed as not measured.
 bench: install
+	@$(MAKE) --no-print-directory --keep-going $(addprefix install-,$(CPU_EXTRAS) arc) || true
 	@$(BIN)/python -m benchmarks $(value ARGS)
 
 agentcheck doctor probe: install

@@ -1,4 +1,5 @@
 import os
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,12 @@ from support import KEY, ROOT, Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+def pytest_itemcollected(item):
+    for mark in list(item.iter_markers("exhaustive_except")):
+        if not any(fnmatchcase(item.callspec.id, pattern) for pattern in mark.args):
+            item.add_marker("exhaustive")
 
 
 @pytest.fixture(scope="session", autouse=True)

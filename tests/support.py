@@ -109,12 +109,28 @@ class Outcome:
     def outputs(self):
         return [event["output"] for event in self.events("tool_result")]
 
+    def unfinish(self):
+        """As a kill leaves it, just after the final's last episode."""
+        record = self.record
+        record.update(state="running", ended=None)
+        record["tasks"][self.name]["state"] = "running"
+        del record["tasks"][self.name]["scores"]["final"]
+        (self.path / "run.json").write_text(json.dumps(record, indent=2))
+        for path in (self.task / "final/summary.json", self.task / "final/.complete", self.path / "audit.json"):
+            path.unlink()
+        log = self.task / "events.jsonl"
+        log.write_text("".join(log.read_text().splitlines(keepends=True)[:-1]))
+
     def reseal(self, score="final"):
         """Make the hashes match, as a forger would."""
         folder = self.task / score
         seal = json.loads((folder / ".complete").read_text())
         seal["files"] = {name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in seal["files"]}
         (folder / ".complete").write_text(json.dumps(seal))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 class Lab:
@@ -149,6 +165,13 @@ class Lab:
         )
         assert result["state"] == state, result
         return Outcome(result["run"])
+
+    def small_run(self, *overrides):
+        """One submission and a final, of a few steps each."""
+        source = controller("return {'plan': [3, 0], 'notes': {'depth': 2}}")
+        data = f"problem.data={self.write('levels.txt', level_text(generated_levels(30)))}"
+        small = ["controller.n_episodes=2", "controller.n_valid_episodes=1", "controller.max_moves=4"]
+        return self.run(f"{writes('solution.py', source)}{SUBMIT}", data, *small, *overrides)
 
     def start(self, *arguments, wrapper=(), **variables):
         environment = {name: value for name, value in (os.environ | variables).items() if value is not None}

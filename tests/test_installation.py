@@ -38,16 +38,26 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
+def build_wheel(clone, folder):
+    call(sys.executable, "-m", "build", "--outdir", folder, cwd=clone)  # By way of the sdist.
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.exhaustive)])
+def test_the_wheel_has_the_packages_with_their_data_and_nothing_else(clone, tmp_path):
+    names = {name for name in zipfile.ZipFile(build_wheel(clone, tmp_path)).namelist() if "dist-info" not in name}
+
+    places = {"src": "", "viewer": "viewer/", "conf": "harness/conf/"}
+    tracked = (name.partition("/") for name in call("git", "ls-files", *places, cwd=clone).splitlines())
+    assert names == {places[top] + rest for top, _, rest in tracked}
+    assert {"viewer/static/main.js", "harness/conf/config.yaml"} <= names
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_playfield_runs_outside_the_checkout_and_hides_itself(clone, tmp_path, route):
-    target = f"git+file://{clone}"
-    if route == "wheel":
-        call(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=clone)  # By way of the sdist.
-        (target,) = tmp_path.glob("*.whl")
-        top_level = {name.partition("/")[0] for name in zipfile.ZipFile(target).namelist() if "dist-info" not in name}
-        assert top_level == {"harness", "problems", "protocols", "agents", "viewer"}
-        assert {"viewer/templates/base.html", "viewer/static/main.js"} <= set(zipfile.ZipFile(target).namelist())
+    target = build_wheel(clone, tmp_path) if route == "wheel" else f"git+file://{clone}"
     call(sys.executable, "-m", "venv", tmp_path / "venv", cwd=tmp_path)
     call(tmp_path / "venv/bin/pip", "install", "-c", clone / "constraints.txt", target, cwd=tmp_path)
     shutil.rmtree(clone)
@@ -61,10 +71,13 @@ def test_an_installed_playfield_runs_outside_the_checkout_and_hides_itself(clone
 
 
 @pytest.mark.slow
-def test_make_run_sets_a_fresh_clone_up_and_passes_overrides_on(clone, monkeypatch):
+@pytest.mark.parametrize("is_fresh", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_make_run_sets_a_clone_up_and_passes_overrides_on(clone, monkeypatch, is_fresh):
     for inherited in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "ARGS"):
         monkeypatch.delenv(inherited, raising=False)
     arguments = ["experiment=dev", "controller.n_episodes=7", "ARGS=--json 'experiment_name=s${seed}' seed=3"]
-    result = json.loads(call("make", "run", f"PYTHON={sys.executable}", *arguments, cwd=clone))
+    this_environment = [f"VENV={sys.prefix}", f"--old-file={sys.prefix}/.installed"]
+    arguments += [f"PYTHON={sys.executable}"] if is_fresh else this_environment
+    result = json.loads(call("make", "run", *arguments, cwd=clone))
     assert result["tasks"]["generated"]["final"]["solved"] == 7
     assert result["run"].startswith(f"{clone}/experiments/s3/")

@@ -1,11 +1,10 @@
-"""The backend that docs/agents.md shows, installed as a plugin with the very code of the page."""
+"""The backend that the manual shows, installed as a plugin with the very code of the page."""
 
-import re
 import sys
 
 import pytest
 
-from support import ROOT
+from manual import examples
 
 PILOT = """
 import json, os, pathlib, subprocess, sys, urllib.request
@@ -37,8 +36,7 @@ tell("end")
 
 @pytest.mark.slow
 def test_the_example_of_the_docs_passes_agentcheck(lab):
-    section = (ROOT / "docs/agents.md").read_text().partition("## Adding a backend")[2]
-    code, config = (re.search(f"```{kind}\n(.*?)```", section, re.DOTALL)[1] for kind in ("python", "yaml"))
+    code, config = (examples("reference/plugins.md", "A code-writing agent", kind)[0] for kind in ("python", "yaml"))
     files = {
         "pilot/__init__.py": code + '\nCONF = __import__("pathlib").Path(__file__).parent / "conf"\n',
         "pilot/conf/agent/pilot.yaml": config,

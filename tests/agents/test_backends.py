@@ -111,6 +111,7 @@ def test_it_explores_writes_submits_takes_a_second_turn_and_is_scored(lab, name)
 
 
 @pytest.mark.parametrize("name", BACKENDS)
+@pytest.mark.exhaustive_except("claude", "chat")
 def test_outages_are_waited_out_and_not_charged(lab, name):
     outage = [failing(429, retry_after="3"), failing(500), cut()]
     steps = [do("echo one"), *outage, do("echo two"), Say(), cut(cleanly=True), do("ls"), do(EXIT)]
@@ -153,6 +154,7 @@ def test_a_bad_key_is_tried_once_and_gives_no_score(lab, name):
 
 
 @pytest.mark.parametrize("name", [*QUICK_PROGRAMS, backend("chat")])
+@pytest.mark.exhaustive_except("codex", "chat")
 def test_an_exhausted_quota_is_resumed_in_the_same_conversation(lab, name):
     write, submit, leave = solving()
     steps = [Say("Remember the quince.", write.commands), submit, failing(429, kind="insufficient_quota")]
@@ -173,6 +175,7 @@ def test_an_exhausted_quota_is_resumed_in_the_same_conversation(lab, name):
 
 
 @pytest.mark.parametrize("name", BACKENDS)
+@pytest.mark.exhaustive_except("claude", "codex")
 def test_a_kill_during_a_tool_call_leaves_nothing_running_and_is_resumed(lab, name):
     mark = f"7{secrets.randbelow(10**9)}"
     with Model([Say("Remember the quince.", [f"touch begun; sleep {mark}"]), *solving()]) as model:
@@ -239,6 +242,7 @@ def test_the_tool_call_limit_stops_it_in_mid_turn_and_a_web_search_is_refused(la
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.exhaustive_except("claude")
 def test_a_request_that_is_always_turned_down_gives_no_score(lab, name):
     """Alan ends such a turn as if all were well."""
     outcome, _ = run(
@@ -253,7 +257,10 @@ def test_a_request_that_is_always_turned_down_gives_no_score(lab, name):
 @pytest.mark.parametrize("name", QUICK_PROGRAMS)
 def test_it_goes_on_after_killing_itself_and_deleting_its_conversation(lab, name):
     steps = [
-        do("rm -r ~/.claude ~/.codex .alan; [ $(cat /proc/sys/kernel/hostname) = sandbox ] && kill -9 2"),
+        # Stopped first, or it might write a part of the conversation again.
+        do(
+            "[ $(cat /proc/sys/kernel/hostname) = sandbox ] && kill -STOP 2 && { rm -r ~/.claude ~/.codex .alan; kill -9 2; }"
+        ),
         do("echo back"),
         do(EXIT),
     ]
@@ -316,6 +323,7 @@ def test_a_program_from_elsewhere_is_shown_to_the_agent_and_not_to_its_controlle
 @pytest.mark.parametrize(
     "name", [backend("claude"), *(backend(name, pytest.mark.exhaustive) for name in ("codex", "alan", "chat"))]
 )
+@pytest.mark.exhaustive
 def test_an_ordinary_user_can_run_it(lab, name):
     with Model([*solving()[:2], Say(), do("id -u"), do(EXIT)]) as model:
         outcome = Outcome(lab.json("run", *overrides_for(name, model), wrapper=lab.as_ordinary_user())["run"])
@@ -344,6 +352,7 @@ def test_agentcheck_tries_one_agent_and_makes_one_live_call(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_agentcheck_fails_a_program_that_does_nothing_and_doctor_warns_of_its_version(lab):
     program = lab.write("bin/codex", "#!/bin/sh\necho codex-cli 9.9.9\n")
     program.chmod(0o755)

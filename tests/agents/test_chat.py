@@ -12,7 +12,8 @@ from harness.errors import InputError
 from harness.gateway.scripted_model import Say
 from harness.gateway.scripted_replies import chat_with_calls
 from harness.running.experiment import run_experiment
-from models import do, failing, run
+from harness.running.resuming import resume
+from models import cut, do, failing, run
 from support import EXIT
 
 
@@ -79,6 +80,22 @@ def test_a_context_too_small_for_the_prompt_gives_no_score(lab):
     outcome, _ = run(lab, "chat", [within(100, Say())] * 9, state="incomplete")
 
     assert "larger context" in outcome.task_record["error"]
+
+
+def test_a_window_that_the_longest_reply_fills_gives_no_score(lab):
+    sizes = ["agent.context_window=8192", "agent.max_reply_tokens=8192"]
+    outcome, model = run(lab, "chat", [], *sizes, state="incomplete")
+
+    assert ("lower agent.max_reply_tokens" in outcome.task_record["error"], model.calls) == (True, [])
+
+
+@pytest.mark.slow
+def test_tokens_that_an_outage_used_up_are_scored_only_when_the_user_says_so(lab):
+    outcome, _ = run(lab, "chat", [cut()], "limits.max_tokens=100", "controller.n_episodes=1", state="incomplete")
+
+    assert "used up the rest of limits.max_tokens" in resume(outcome.path)["tasks"][outcome.name]["error"]
+    (outcome.path / "STOP").touch()
+    assert resume(outcome.path)["state"] == "finished"
 
 
 def test_a_server_without_tools_gets_bash_blocks(lab):

@@ -16,7 +16,7 @@ from harness.gateway.tunnel import Tunnel
 from harness.running.experiment import run_experiment
 from harness.store.concealment import Concealer
 from harness.store.verify import verify
-from models import SMALL, Model, backend, cut, do, failing, files_holding, needs, solving
+from models import SMALL, Model, backend, cut, do, failing, files_holding, needs, silent, solving
 from support import EXIT, Outcome
 
 LOGIN = "sk-ant-oat01-dummy-5d1e8c7b9a3f"
@@ -90,14 +90,14 @@ def subscribe(lab, certificates, login_file, monkeypatch):
     monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", LOGIN)
     monkeypatch.setenv("CODEX_HOME", str(login_file.parent))
 
-    def run(name, steps, state="finished", is_revoked=False):
+    def run(name, steps, state="finished", is_revoked=False, overrides=()):
         with Vendor(steps, certificates, is_revoked) as vendor:
             own = [
                 "agent.login=subscription",
                 f"agent.login_hosts=['{vendor.host}']",
                 f"agent.base_url=https://{vendor.host}/v1",
             ]
-            result = run_experiment(lab.settings(f"agent={name}", *own, *SMALL))
+            result = run_experiment(lab.settings(f"agent={name}", *own, *SMALL, *overrides))
         assert result["state"] == state, result
         return Outcome(result["run"]), vendor
 
@@ -169,11 +169,20 @@ def test_a_login_that_is_turned_down_ends_the_run_at_once(subscribe, name):
 
 
 @pytest.mark.parametrize("name", BOTH)
+@pytest.mark.exhaustive_except("claude")
 def test_a_request_that_fails_slowly_is_not_charged(subscribe, name):
     outcome, _ = subscribe(name, [do("true"), lambda call: time.sleep(4) or cut(1)(call), do(EXIT)])
 
     assert outcome.events("retry")
     assert outcome.task_record["spent"]["waited_seconds"] > 4
+
+
+@needs("claude")
+@pytest.mark.exhaustive
+def test_time_that_ran_out_before_any_answer_is_given_back_for_the_resume(subscribe):
+    outcome, _ = subscribe("claude", [silent(9)], "incomplete", overrides=["limits.max_seconds_per_task=1"])
+
+    assert outcome.task_record["spent"]["seconds"] < 1, "or a resume would score a zero at once"
 
 
 @needs("codex")

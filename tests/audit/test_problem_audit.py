@@ -107,6 +107,7 @@ def test_a_generator_that_leaks_is_caught(lab, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_large_space_is_not_warned_of(lab):
     audit = audit_problem(lab.settings("controller.n_episodes=20", "controller.n_valid_episodes=5"))
     assert (audit["findings"], audit["warnings"], audit["not_made"]) == ([], [], [])

@@ -11,9 +11,11 @@ import shutil
 import pytest
 
 from boards import as_dialogue, family, identity, mirrored, solved
-from harness import Check, Finding
+from harness import Check, Finding, Results
 from harness.audit import closing, reading
+from harness.audit.effort import Effort
 from harness.audit.leaks import KeySearch
+from harness.audit.lineage import check_receipts
 from harness.audit.run import audit_run
 from harness.audit.wording import as_lines
 from harness.splits.key import Key
@@ -160,7 +162,11 @@ def test_a_corpus_is_checked_however_it_was_saved(run, tmp_path, encode):
 
 @pytest.mark.parametrize(
     ("content", "why"),
-    [(b"no boards\n", "no board"), (b"PAR1\0\0", "Parquet"), (gzip.compress(b"words" * 99)[:-9], "cannot be read")],
+    [
+        (b"no boards\n", "no board"),
+        (b"PAR1\0\0", "Parquet"),
+        (gzip.compress(b"words" * 99, mtime=0)[:-9], "cannot be read"),
+    ],
 )
 def test_a_corpus_that_was_not_understood_has_not_passed(run, tmp_path, content, why):
     (tmp_path / "corpus").write_bytes(content)
@@ -388,3 +394,16 @@ def test_a_clean_run_of_each_protocol_has_no_finding(lab, protocol):
     small = ["problem.tasks=[small]", "controller.n_episodes=2", "limits.max_seconds_per_task=600"]
     audit = short(lab.run(None, f"protocol={protocol}", *small))
     assert (audit["findings"], audit["not_made"]) == ([], [])
+
+
+def test_a_short_audit_leaves_large_weights_unread_and_says_so(lab, monkeypatch):
+    lab.write("controller/weights.npy", "w" * (3 << 20))
+    run = lab.score(lab.write("controller/solution.py", controller("return 3")).parent)
+    (run.task / "final/episodes.jsonl").write_text("")
+    task = Results(run.path).runs()[0].task(run.name)
+    answers = iter([False])
+    monkeypatch.setattr(Effort, "is_spent", property(lambda _: next(answers, True)))
+
+    check = check_receipts(task, Effort(0))
+    assert (check.made, "weights.npy is too large for the short audit" in check.detail) == (False, True)
+    assert [finding.evidence for finding in check.findings] == [("episodes.jsonl was changed after scoring",)]

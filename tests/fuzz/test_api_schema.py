@@ -33,6 +33,7 @@ def made_from(rng, schema, components):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["policy_search", "vanilla", "cwm"])
+@pytest.mark.exhaustive_except("policy_search", "cwm")
 def test_no_request_breaks_the_api_down_and_every_reply_fits_its_schema(lab, monkeypatch, protocol):
     made, failures, statuses = [], [], set()
 

@@ -12,7 +12,7 @@ from harness import InputError, Results, compare
 from harness.audit.run import audit_run
 from harness.errors import PlayfieldError
 from harness.store.verify import verify
-from support import SUBMIT, Lab, controller, generated_levels, level_text, writes
+from support import Lab
 from viewer.app import create_app
 
 PAGES = ["/", "/comparison", "/graphs"]
@@ -22,11 +22,7 @@ PAGES += ["/part/receipt", "/part/step", "/part/frame"]
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, own_user_folders):
-    lab = Lab(tmp_path_factory.mktemp("fuzz"))
-    source = controller("return {'plan': [3, 0], 'notes': {'depth': 2}}")
-    data = f"problem.data={lab.write('levels.txt', level_text(generated_levels(30)))}"
-    small = ["controller.n_episodes=2", "controller.n_valid_episodes=1", "controller.max_moves=4"]
-    return lab.run(f"{writes('solution.py', source)}{SUBMIT}", data, *small)
+    return Lab(tmp_path_factory.mktemp("fuzz")).small_run()
 
 
 def damages(run):

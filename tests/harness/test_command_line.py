@@ -39,6 +39,8 @@ def test_a_run_ends_with_the_score_its_interval_the_starts_the_sandbox_and_the_f
         ("agent=nobody", "unknown agent 'nobody'"),
         ("experiment=nothing", "unknown experiment"),
         ("features=nothing", "unknown features"),
+        ("features=[1]", "Hydra cannot apply features=[1]"),
+        ("features={a:1}", "chosen by a name"),
         ("controller.n_episode=5", "Did you mean 'controller.n_episodes'?"),
         ("+controller.colour=5", "unknown setting 'controller.colour'"),
         ("controller.n_episodes=0", "greater than 0"),
@@ -71,6 +73,7 @@ def test_a_bad_setting_is_named_in_one_line(override, said):
     "arguments",
     ["", "dance", "run --fast", "run controller.n_episode=5", "run problem=nothing --cfg job", "run problem.data=."]
     + ["run -m controller.n_episodes=5,0", "run sandbox_read_only=[/]", "run output_root=/dev/null/x", "score"]
+    + ["run -m seed=range(1,5,0)", "run -m +hydra.sweeper.params.seed=1"]
     + ["score missing.py", "score .", "verify .", "list extra", "data fetch nothing", "data check missing.txt"],
 )  # fmt: skip
 def test_bad_usage_exits_2_with_one_line_and_writes_nothing(lab, arguments):
@@ -123,6 +126,7 @@ def test_runs_that_start_in_the_same_second_get_a_folder_each(lab):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("phase", ["agent", "submission", "final"])
+@pytest.mark.exhaustive_except("agent-2", "submission-15", "final-2")
 def test_an_interrupt_exits_1_is_recorded_and_leaves_nothing_running(lab, phase, number):
     mark = f"63.{os.getpid()}{len(phase)}{number}"
     stuck = writes("solution.py", controller(f"os.system('sleep {mark}')"))

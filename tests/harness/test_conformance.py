@@ -21,6 +21,7 @@ def skip_without_extra(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.exhaustive_except("arc_agi", "boxoban", "gymnasium", "llm_sokoban", "maze", "minigrid")
 def test_a_built_in_problem_conforms(name):
     skip_without_extra(name)
     harness.check_problem(f"problem={name}")

@@ -164,6 +164,14 @@ def test_memory_that_forks_share_counts_once(lab):
     assert lab.score(source, "controller.memory_mb=200", "controller.n_episodes=1").outcomes() == ["solved"]
 
 
+def test_mapped_files_are_not_held_against_the_memory_cap(lab):
+    folder = lab.write("controller/solution.py", "").parent
+    (folder / "weights").write_bytes(bytes(40 << 20))
+    top = "import mmap; views = [mmap.mmap(os.open('weights', 0), 0, prot=mmap.PROT_READ) for _ in range(4)]"
+    source = controller("[view[::4096] for view in views]; time.sleep(0.05); return 3", top)
+    assert lab.score(source, "controller.memory_mb=100", "controller.n_episodes=1").outcomes() == ["solved"]
+
+
 def test_notes_are_capped(lab):
     rows = lab.score(controller("return {'action': 3, 'notes': 'x' * 100_000}")).rows()
     assert [len(note) for _, note in rows[5]["notes"]] == [100_000, 100_000, len("[notes cut off]")]
@@ -183,6 +191,12 @@ def test_step_limits_shorten_episodes(lab):
     assert lab.score(controller("return 0")).rows()[0]["steps"] == 120
     for limit in ("controller.max_moves=4", "limits.max_actions_per_episode=4"):
         assert lab.score(controller("return 3"), limit).outcomes() == ["solved"] * 4 + ["unsolved"] * 2
+
+
+def test_a_default_that_cuts_long_episodes_is_pointed_out(lab, capfd):
+    for overrides, warns in (([], True), (["controller.max_moves=null"], False), (["controller.max_moves=9"], False)):
+        lab.score(controller("return 3"), "problem.max_steps=3000", "controller.n_episodes=1", *overrides)
+        assert ("up to 3,000 steps, but a controller's are cut at 2,500" in capfd.readouterr().err) == warns
 
 
 def test_batches_are_fixed_by_index_and_shrink_as_episodes_end(lab):

@@ -170,6 +170,13 @@ def test_what_waiting_does_not_mend_ends_the_task_without_a_score(bench, step, r
     assert words in b.budget.failure
 
 
+def test_tries_that_fail_and_are_paid_for_neither_pass_a_limit_nor_end_in_a_score(bench):
+    b = bench("messages", [cut(1)] * 9, limits={"max_cost_usd": 0.0002}, price=Price(input=1, output=1, cache_read=1))
+
+    assert (b.ask().status_code, len(b.model.calls)) == (400, 2)
+    assert "used up the rest of limits.max_cost_usd" in b.budget.failure
+
+
 def test_a_server_that_is_not_there_is_not_waited_for(bench):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

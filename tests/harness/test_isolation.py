@@ -87,6 +87,7 @@ def found_marks():
 
 
 @pytest.mark.parametrize("user", ["this user", "an ordinary user"])
+@pytest.mark.exhaustive_except("this user")
 def test_one_episode_cannot_reach_the_next(lab, user):
     body = "return {'plan': [3] * 6, 'notes': [found_marks(), found_marks()]}"
     arguments = [

@@ -171,19 +171,34 @@ def test_the_slurm_preset_submits_one_array_and_a_node_with_another_key_plays_no
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("launcher", ["submitit_local", "ray_local"])
-def test_an_interrupt_ends_this_machines_jobs_and_the_sweep_resumes(lab, serial, launcher):
+@pytest.mark.parametrize(
+    ("launcher", "send"), [("submitit_local", os.kill), ("submitit_local", os.killpg), ("ray_local", os.kill)]
+)
+def test_an_interrupt_ends_this_machines_jobs_and_the_sweep_resumes(lab, serial, launcher, send):
+    """A terminal signals the whole group, which here is the sweep's own."""
     pytest.importorskip(f"hydra_plugins.hydra_{launcher.partition('_')[0]}_launcher")
-    wrapper, home = [*in_its_own_network(), "env", "--default-signal"], lab.folder / "home"
+    wrapper, home = [*in_its_own_network(), "setsid", "env", "--default-signal"], lab.folder / "home"
     home.mkdir()
     cores = ["hydra.launcher.ray.init.num_cpus=2"] * (launcher == "ray_local")
     with lab.start(*sweep(lab, 2), f"hydra/launcher={launcher}", *cores, wrapper=wrapper, HOME=str(home)) as process:
         network = wait_until(lambda: played(lab) and os.readlink(f"/proc/{process.pid}/ns/net"), 400)
-        process.send_signal(signal.SIGINT)
+        send(process.pid, signal.SIGINT)
         stdout, stderr = process.communicate(timeout=120)
-    # Submitit's own processes print a traceback when they are interrupted.
     assert (process.returncode, "harness/" in stderr) == (1, False), stderr
+    if launcher == "submitit_local":
+        assert "Traceback" not in stderr
+        assert "running" not in {Outcome(run).record["state"] for run in lab.folder.glob("experiments/dev/2*")}
     assert "To go on with it: playfield resume" in stdout
     wait_until(lambda: not processes_in(network))
 
     assert episodes(lab.json("resume", "experiments/.sweeps/latest", "hydra/launcher=basic")) == serial[:2]
+
+
+@pytest.mark.exhaustive
+def test_a_batch_starts_only_when_the_one_before_has_ended(lab):
+    pytest.importorskip("submitit")
+    batched = ["hydra/launcher=submitit_local", "hydra.sweeper.max_batch_size=1", "hydra.sweep.subdir=${hydra.job.num}"]
+    result = lab.json(*sweep(lab, 2), *batched)
+    first, second = (Outcome(run["run"]).record for run in result["runs"])
+    assert first["ended"] <= second["started"]
+    assert Path(result["sweep"], "1").is_dir()

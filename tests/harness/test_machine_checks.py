@@ -16,7 +16,7 @@ def findings(lab, status, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("user", ["this user", "an ordinary user"])
+@pytest.mark.parametrize("user", ["this user", pytest.param("an ordinary user", marks=pytest.mark.exhaustive)])
 def test_every_rule_and_cap_holds_and_every_control_works(lab, user):
     if user != "this user" and os.geteuid():
         pytest.skip("this user is an ordinary one")
@@ -26,6 +26,7 @@ def test_every_rule_and_cap_holds_and_every_control_works(lab, user):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_probe_fails_a_back_end_that_confines_nothing(monkeypatch):
     monkeypatch.setattr(probe, "BACKENDS", {"bubblewrap": lambda view: Unconfined()})
     assert {result.rule for result in probe.run_probes()[1] if not result.ok} >= {"R1", "R2", "R3", "R5", "R6", "caps"}

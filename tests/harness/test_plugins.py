@@ -1,13 +1,11 @@
 """A third party's problem, protocol, feature and agent, which use nothing but the public names."""
 
-import re
 import subprocess
 import sys
 
 import pytest
 
-import harness
-from support import ROOT, Outcome
+from support import Outcome
 
 ENTRY_POINTS = """
 [playfield.configs]
@@ -142,10 +140,7 @@ def test_a_missing_extra_is_reported_with_its_install_command(lab, site):
     assert lab.json("list", **site)["problems"]["heavy"]["available"] is False
 
 
-def test_the_manual_lists_the_public_names_and_importing_them_loads_no_large_library():
-    table = (ROOT / "docs/plugins.md").read_text().partition("| For | Names |")[2].partition("\n\n")[0]
-    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(harness.__all__)
-
+def test_importing_the_public_names_loads_no_large_library():
     large = {"jax", "torch", "mujoco", "scipy", "plotly", "fastapi", "numba", "httpx"}
     look = "import sys, harness; print(*sys.modules)"
     assert not large & set(

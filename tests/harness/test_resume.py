@@ -11,9 +11,11 @@ from itertools import count
 
 import pytest
 
-from harness.errors import InputError
+from agents.scripted import ScriptedAgent
+from harness.errors import InputError, PlayfieldError
 from harness.paths import scratch_folder
 from harness.running.resuming import resume
+from harness.running.session import workplace_of
 from harness.running.submissions import Submissions
 from harness.running.task import Task
 from harness.store.events import read_events
@@ -21,7 +23,18 @@ from harness.store.liveness import is_held
 from harness.store.verify import verify
 from protocols.vanilla import live
 from protocols.vanilla.experience import FILE, Experience
-from support import EXAMPLE, EXIT, SUBMIT, Outcome, controller, generated_levels, level_text, wait_until, writes
+from support import (
+    EXAMPLE,
+    EXIT,
+    SUBMIT,
+    Outcome,
+    contents,
+    controller,
+    generated_levels,
+    level_text,
+    wait_until,
+    writes,
+)
 
 pytestmark = pytest.mark.slow
 RANDOM = controller("time.sleep(0.004); return random.randrange(4)")
@@ -78,6 +91,7 @@ def test_a_half_scored_final_keeps_its_episodes_and_ends_as_an_undisturbed_one(l
         pytest.param("selection/1", signal.SIGKILL, marks=pytest.mark.exhaustive),
     ],
 )
+@pytest.mark.exhaustive_except("submissions/1-2")
 def test_a_run_goes_on_from_where_it_was_and_repeats_nothing(lab, during, ending):
     calls = [
         writes("solution.py", RANDOM) + SUBMIT,
@@ -206,6 +220,68 @@ def test_an_agent_whose_task_had_ended_gets_no_more_turns(lab, monkeypatch, owne
 
     assert resume(outcome.path)["tasks"][outcome.name]["stop_reason"] == reason
     assert not (outcome.workspace / "more").exists()
+
+
+@pytest.mark.parametrize("harm", [lambda row: row.replace('"unsolved"', '"solved"'), lambda row: "\0" * 40 + "\n"])
+def test_an_episode_that_does_not_replay_is_not_signed_with_the_rest(lab, harm):
+    outcome = lab.small_run()
+    rows, episodes = outcome.rows(), outcome.task / "final/episodes.jsonl"
+    outcome.unfinish()
+    first, second = episodes.read_text().splitlines(keepends=True)
+    episodes.write_text(first + harm(second))
+
+    final = resume(outcome.path)["tasks"][outcome.name]["final"]
+    assert (final["solved"], final["resumed_at"], outcome.rows()) == (0, 1, rows)
+
+
+def test_a_lost_log_costs_no_submission_and_gives_no_new_budget(lab):
+    outcome = lab.small_run()
+    outcome.unfinish()
+    (outcome.task / "events.jsonl").unlink()
+    before = contents(outcome.task)
+
+    assert "does not say what submissions/0 played" in resume(outcome.path)["tasks"][outcome.name]["error"]
+    assert contents(outcome.task) == before
+    for override in ("parallel_workers=[", "parallel_workers=${nothing}"):
+        with pytest.raises(InputError, match="is not valid"):
+            resume(outcome.path, [override])
+
+
+def test_an_agent_that_was_stopped_with_nothing_to_score_gets_no_zero_on_resume(lab, monkeypatch):
+    """As a trainer does that meets the STOP file before its first export."""
+
+    def close(agent):
+        raise PlayfieldError("it has no controller yet.")
+
+    monkeypatch.setattr(ScriptedAgent, "turn", lambda agent, message: agent.session.stop("stop_file"))
+    monkeypatch.setattr(ScriptedAgent, "close", close)
+    outcome = lab.run("true", state="incomplete")
+
+    assert resume(outcome.path)["tasks"][outcome.name]["error"] == "it has no controller yet."
+    assert not (outcome.task / "final").exists()
+
+
+def test_play_on_a_handle_that_is_still_open_is_saved_for_a_resume(lab, monkeypatch):
+    """ARC's charged score rests on it."""
+    saved = []
+
+    def close(agent):
+        saved.append(workplace_of(agent.session).task.training.progress()["explored"])
+
+    monkeypatch.setattr(ScriptedAgent, "close", close)
+    script = "from framework.make_env import make_env\nmake_env().steps([0, 0, 1, 1, 'no action'])"
+    outcome = lab.run(script, "problem=maze", "controller.n_episodes=1", suffix=".py")
+
+    assert saved == [outcome.summary()["explored"]] != [{}]
+
+
+def test_a_workspace_that_is_gone_is_no_zero(lab, monkeypatch):
+    fail_once(monkeypatch, ScriptedAgent, "turn")
+    outcome = lab.run("true", state="incomplete")
+    shutil.rmtree(outcome.workspace)
+
+    assert "workspace is gone" in resume(outcome.path)["tasks"][outcome.name]["error"]
+    assert not outcome.workspace.exists()
 
 
 def test_half_a_line_that_a_full_disk_took_does_not_spoil_the_log(tmp_path):

@@ -24,6 +24,7 @@ def served(lab, *overrides):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", plugins.names("problem"))
+@pytest.mark.exhaustive_except("arc_agi", "boxoban", "gymnasium", "llm_sokoban")
 def test_the_client_passes_gymnasiums_own_check(lab, name):
     if lack := extras.missing(plugins.load("problem", name).extra):
         pytest.skip(f"{name} {lack}")

@@ -1,6 +1,7 @@
 """Sweeps on this machine: attempts, failures, resuming, and the cost cap."""
 
 import json
+import logging
 import os
 import shutil
 import sys
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
 
 from harness import InputError
 from harness.cli.main import _dispatch
@@ -17,7 +19,7 @@ from harness.running.budget import Budget
 from harness.running.experiment import check_run
 from harness.settings import Limits
 from harness.sweeps.planning import plan
-from models import PRICE, Model, do, overrides_for
+from models import PRICE, Model, do, files_holding, overrides_for
 from support import EXIT, Outcome, controller, wait_until
 
 TINY = ["controller.n_episodes=2", "controller.n_videos=0", "controller.workers=1"]
@@ -26,6 +28,8 @@ TINY = ["controller.n_episodes=2", "controller.n_videos=0", "controller.workers=
 @pytest.fixture
 def playfield(lab, capsys, monkeypatch):
     monkeypatch.chdir(lab.folder)
+    # Configuring logging closes every handler, and absl's would close pytest's capture with it.
+    monkeypatch.setattr(logging, "_handlerList", [])
 
     def in_this_process(*arguments, status=0):
         assert _dispatch([*map(str, arguments), "--json"]) == status
@@ -80,6 +84,63 @@ def test_hydras_callbacks_variables_and_folders_hold_for_each_job(lab, playfield
         assert calls == [("run_start", None), ("job_start", "4"), ("job_end", None), ("run_end", None)]
         assert Path(result["run"]).is_relative_to(lab.folder / "out/playfield")
         assert (lab.folder / "out/playfield/saved/config.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "folders"),
+    [([], ["."] * 2), (["hydra.sweep.subdir=${hydra.job.num}"], ["0", "1"])],
+    ids=["side by side", "in turn"],
+)
+def test_chdir_and_logging_hold_though_there_are_several_workers(lab, playfield, monkeypatch, settings, folders):
+    seen, together = [], threading.Barrier(1 if settings else 2)
+
+    def work(_):
+        logging.getLogger("plugin").info("said by a job")
+        together.wait(60)
+        seen.append(Path.cwd())
+
+    monkeypatch.setattr("harness.running.turns.AgentRun.carry_out", work)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr(logging.root, "level", logging.root.level)
+    monkeypatch.setenv("A_SECRET", "never to be stored")
+    logged = ["hydra/job_logging=default", "hydra.job_logging.root.handlers=[file]", "hydra.job.env_copy=[A_SECRET]"]
+    both = ["-m", "seed=4,5", "parallel_workers=2", "dry_run=true", "hydra.job.chdir=true"]
+    sweep = Path(playfield("run", *both, *logged, *settings)["sweep"])
+    logging.root.handlers[0].close()
+
+    assert seen == [sweep / folder for folder in folders]
+    assert sum(log.read_text().count("said by a job") for log in sweep.rglob("playfield.log")) == 2
+    assert "seed=4,5" in OmegaConf.load(sweep / "multirun.yaml").hydra.overrides.task
+    assert files_holding(lab.folder, "never to be stored") == []
+
+
+def test_a_sweeps_configuration_is_shown_by_its_first_job(playfield, capsys):
+    assert playfield("run", "-m", "seed=4,5", "--cfg", "job")["seed"] == 4
+    assert _dispatch(["run", "-m", "seed=4,5", "--cfg", "hydra"]) == 0
+    assert "BasicLauncher" in capsys.readouterr().out
+
+
+def test_a_controllers_path_is_read_from_where_the_command_was_given(lab, playfield):
+    lab.write("solution.py", controller("return 3"))
+    moved = ["hydra.job.chdir=true", "hydra.run.dir=elsewhere"]
+    assert playfield("score", "solution.py", *lab.corridors(), *TINY, *moved)["state"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("hydra.job.chdir=true,false", "cannot be swept"),
+        ("hydra.sweeper.max_batch_size=0", "would start no job"),
+        ("+hydra.launcher.tasks_per_node=2", "must be 1"),
+        ("hydra.job.env_copy=[NOT_THERE]", "'NOT_THERE', which is not set"),
+        ("seed=range(5,2)", "no value to sweep over"),
+        ("features=null", "chosen by a name"),
+        ("agent.name=3", "unknown agent '3'"),
+    ],
+)
+def test_a_setting_that_cannot_be_honoured_is_refused(setting, said):
+    with pytest.raises(InputError, match=said):
+        plan([setting], None, multirun=True)
 
 
 @pytest.mark.slow
@@ -142,6 +203,14 @@ def test_one_cost_cap_stops_a_sweep_without_scoring_whom_it_stopped(playfield):
         assert len(model.calls) == 2
         assert states(playfield("resume", result["sweep"], "limits.max_sweep_cost_usd=1")) == ["finished"] * 3
     assert sum(run.task_record["spent"]["tokens"] for run in runs) == model.tokens
+
+
+def test_a_cap_that_falls_between_two_turns_gives_no_extra_turn(playfield):
+    with Model([]) as model:
+        arguments = [*overrides_for("chat", model), *PRICE, "limits.max_turns_per_task=2", "controller.n_episodes=1"]
+        run = playfield("run", *arguments, "limits.max_sweep_cost_usd=0.0001", status=1)["run"]
+        playfield("resume", run, "limits.max_sweep_cost_usd=1")
+    assert len(model.calls) == 2
 
 
 @pytest.mark.parametrize("caps", [{}, {"max_cost_usd": 5}, {"max_sweep_cost_usd": 5}])

@@ -160,6 +160,24 @@ def test_changed_settings_fail(run, either_way):
     assert "settings in run.json" in failures(run)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda record: record["config"]["problem"].update(tasks=[]),
+        lambda record: record["config"]["problem"].update(tasks=[]) or record.update(tasks={}),
+        lambda record: record["tasks"].update(hard=record["tasks"]["generated"]),
+    ],
+)
+def test_no_task_escapes_the_checks(run, either_way, change):
+    edit(run.path / "run.json", change)
+    assert "task" in failures(run)
+
+
+def test_a_run_cannot_pass_for_a_score(run):
+    edit(run.path / "run.json", lambda record: record.update(command="score", scored="mine.py"))
+    assert "signature of run.json" in failures(run)
+
+
 def test_a_missing_score_receipt_or_end_fails(run):
     (run.task / "final/.complete").unlink()
     shutil.rmtree(run.task / "submissions/0")

@@ -1,17 +1,20 @@
 """Training in this process, on a very small model."""
 
 import json
+from contextlib import suppress
 from itertools import count
 from random import Random
 from types import SimpleNamespace
 
 import pytest
 
-from language_models.conftest import GRPO, lessons_of
+from harness import InputError
+from language_models.conftest import GRPO, lessons_of, problem_and_splits
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
+from agents.language_models.agent import Sft  # noqa: E402
 from agents.language_models.core import course as course_module  # noqa: E402
 from agents.language_models.core import models, updates  # noqa: E402
 from agents.language_models.core.chat import Chat, Example, examples_of  # noqa: E402
@@ -264,3 +267,14 @@ def test_adapters_are_merged_into_plain_weights(make_course, tmp_path, precision
     assert merged.state_dict().keys() == base.state_dict().keys()
     assert json.loads((course.best.model / "config.json").read_text())["dtype"] == precision
     assert course.crew.student.facts()["trained_parameters"] < course.crew.student.facts()["parameters"] / 10
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU that works")
+def test_a_gpu_that_is_listed_and_cannot_be_opened_is_none(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # As under a driver that is too old for this PyTorch.
+    with suppress(AssertionError, RuntimeError):
+        exec(Sft.gpu_counter, {})
+
+    assert capsys.readouterr().out == ""
+    with pytest.raises(InputError, match="could not open one"):
+        Sft.learner(SimpleNamespace(settings=SimpleNamespace(device="gpu"), problem=problem_and_splits()[0]))

@@ -19,12 +19,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness import InputError, InvalidAction
+from harness import InputError, InvalidAction, Results
 from problems.arc_agi import ArcAgi, example, picture
 from problems.arc_agi.catalogue import EMBEDDED
 from problems.arc_agi.helper import complex_action
 from problems.arc_agi.problem import ArcAgiSettings
 from support import EXIT, SUBMIT, Outcome, controller, writes
+from viewer.task_data import TaskData
 
 pytestmark = pytest.mark.skipif(not find_spec("arcengine"), reason="needs the extra `arc`, on Python 3.12 or later")
 
@@ -478,6 +479,22 @@ END
     spent = [2 + 3 + 5 + 3 + 3, 1 + 5 + 5, 2 + 2]
     expected = sum(n * 100 * (BASELINES[n - 1] / spent[n - 1]) ** 2 for n in (1, 2, 3)) / 6
     assert (metrics["rhae_uncharged"], metrics["rhae_charged_as_official"]) == (98, pytest.approx(expected))
+
+    facts, plot, table = ArcAgi.panels[0].page(TaskData(Results(outcome.path).runs()[0].task("tt01")))
+    assert [*facts.values.values()] == [pytest.approx(expected), 98, "3 of 3"]
+    assert [line.x for line in plot.series] == [[0, 4, 8, 11], [0, 3, 8, 10], [0, 16, 27, 31]]
+    assert table.rows == [(1, True, 4, 3, 16), (2, True, 4, 5, 11), (3, True, 3, 2, 4)]
+
+
+def test_the_panel_shows_the_actions_on_a_level_that_was_never_completed(corridor):
+    summary = {"metrics": begin(corridor, [4, 4, 4, 3, 3]).metrics(), "explored": {}}
+    data = SimpleNamespace(record={"engine": corridor.engine_versions()}, scores=lambda: {"final": summary})
+    _, plot, table = ArcAgi.panels[0].page(data)
+    assert [(line.name, line.x, line.y) for line in plot.series] == [
+        ("Human baseline", [0, 4, 8, 11], [0, 1, 2, 3]),
+        ("The scored episode", [0, 3, 5], [0, 1, 1]),
+    ]
+    assert [row[1] for row in table.rows] == [True, False, False]
 
 
 @pytest.mark.slow

@@ -49,6 +49,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, encoding, line_end, fl
     [
         RAGGED,
         RAGGED.replace("\n#", "\n    #").replace("####", "    ####", 1),
+        "\t" + RAGGED.replace("\n", "\n\t"),
         "4#|#-.#|#2-3#|#*@2-#|#2-$-#|#2-3#|2(2#)",
     ],
 )
@@ -69,10 +70,14 @@ def test_ragged_indented_and_run_length_rows_give_a_walled_rectangle(read, text)
         ("#@$.999999999(999999#)", "is too large"),
         ("#@$." + "-" * 3_000_000 + "#", "The limit is 100"),
         (RAGGED + "Comment:\n" + RAGGED, "never closed"),
+        (f"{RAGGED}Comment:\n{RAGGED}Comment:\nComment-End:", ":10: this comment is never closed"),
+        (RAGGED + "\n" + RAGGED.replace("\n", " ; row\n"), ":14: this row of a level has other text"),
+        (RAGGED + "\n" + RAGGED.replace("\n", '",\n"'), ":14: this row of a level has other text"),
+        ("\t" + RAGGED, "has the character '\\t'"),
         ("just words", "has no Sokoban level"),
         ("\x00\x01", "not a text file"),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_a_broken_level_is_named_with_its_line_and_cause(read, text, said):
     with pytest.raises(InputError, match=re.escape(said)):

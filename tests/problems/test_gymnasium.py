@@ -43,7 +43,13 @@ def test_an_episode_that_is_cut_short_does_not_reach_a_threshold_by_default(lab)
 
 
 @pytest.mark.parametrize(
-    "override", ["problem.id=CartPol-v1", "problem.id='nowhere:Game-v0'", "+problem.kwargs.colour=1"]
+    "override",
+    [
+        "problem.id=CartPol-v1",
+        "problem.id='nowhere:Game-v0'",
+        "+problem.kwargs.colour=1",
+        "+problem.kwargs.max_episode_steps=0",
+    ],
 )
 def test_an_environment_that_cannot_be_made_is_named(lab, override):
     with pytest.raises(InputError, match="Gymnasium can't make"):
@@ -59,3 +65,53 @@ def test_actions_of_nested_spaces_are_converted_and_checked():
     for a, b in [([0, [0, 0]], [0, 1]), ([True, [0, 0]], [0, 1]), ([1, [0]], [0, 1]), ([1, [0, 0]], [0, 257]), (1, 1)]:
         with pytest.raises(InvalidAction):
             to_action(space, {"a": a, "b": b})
+
+
+@pytest.fixture
+def odd_environment(monkeypatch):
+    import gymnasium
+
+    def register(look=lambda env: env.np_random.random(), reward=0.0, actions=None):
+        class Odd(gymnasium.Env):
+            observation_space, action_space = spaces.Box(0, 1, ()), actions or spaces.Discrete(2)
+
+            def reset(self, seed=None, options=None):
+                super().reset(seed=seed)
+                return look(self), {}
+
+            def step(self, action):
+                return 0.0, reward, True, False, {}
+
+        monkeypatch.setitem(gymnasium.registry, "Odd-v0", gymnasium.envs.registration.EnvSpec("Odd-v0", Odd))
+        return "problem=gymnasium", "problem.id=Odd-v0"
+
+    return register
+
+
+@pytest.mark.parametrize(
+    ("oddity", "said"),
+    [
+        ({"look": lambda env: np.random.random()}, "does not begin in the same way each time"),
+        ({"look": lambda env: object()}, "can't be played: Object of type object is not JSON"),
+        ({"look": lambda env: 1 / 0}, "can't be played: division by zero"),
+        ({"actions": spaces.Sequence(spaces.Discrete(2))}, "can't be played: .* is not an action"),
+    ],
+)
+def test_an_environment_that_could_give_no_score_is_refused_before_the_run(lab, odd_environment, oddity, said):
+    assert lab.settings(*odd_environment()).problem.tasks == ["Odd-v0"]
+    with pytest.raises(InputError, match=said):
+        lab.settings(*odd_environment(**oddity))
+
+
+def test_a_reward_that_is_no_number_gives_no_score(lab, odd_environment):
+    run = lab.run("true", *odd_environment(reward=float("nan")), state="incomplete")
+    assert "Odd-v0 gave the reward nan" in run.task_record["error"]
+    assert run.task_record["scores"] == {}
+
+
+def test_a_box_of_booleans_takes_its_own_examples():
+    from problems.gymnasium.conversion import available_actions, to_action
+
+    space = spaces.Box(0, 1, (2,), np.bool_)
+    examples = available_actions(space)
+    assert [to_action(space, action).tolist() for action in examples] == examples

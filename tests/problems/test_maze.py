@@ -375,3 +375,11 @@ def test_a_sandboxed_run_of_the_example_verifies_with_noise(lab):
     assert (summary["task"], summary["solved"], summary["held_out"]) == ("16x16_rooms_v1", 4, True)
     assert any(row["steps"] > row["optimal_steps"] for row in run.rows()), "no noise was replayed"
     lab.cli("verify", run.path, "--strict")
+
+
+@pytest.mark.parametrize("view", ["FULL", "LOCAL_VIEW"])
+def test_a_frame_alone_is_drawn_as_its_game_is(view):
+    problem = maze(view=view)
+    game = problem.new_game(SMALL, 0)
+    game.step(0)
+    assert problem.draw(game.observe()[0]).tobytes() == game.picture().tobytes()

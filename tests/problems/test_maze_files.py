@@ -53,10 +53,17 @@ def table(separator, cell="{}"):
         "Garden;;;;\n" + table(";", '"{}"'),
         table("\t"),
         str([list(map(int, row)) for row in DIGITS]).replace("], ", "],\n"),
+        str([list(map(int, row)) for row in DIGITS]),
     ],
 )
 def test_a_map_reads_the_same_as_people_save_it(lab, text):
     assert layouts(lab, text) == [RING]
+
+
+def test_maps_with_no_frame_are_not_cut_into_rows(lab):
+    rows, digits = ["..#.", "#...", "..#."], [[0, 0, 1, 0], [1, 0, 0, 0], [0, 0, 1, 0]]
+    assert layouts(lab, str([digits, digits])) == [rows, rows]
+    assert layouts(lab, "{}\n\n{}\n{}".format(*rows)) == layouts(lab, "{}\n{}\n\n{}".format(*rows)) == [rows]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])

@@ -113,6 +113,7 @@ def test_training_draws_share_no_seed_with_the_test_list_and_have_every_goal():
 @needs_extra
 @pytest.mark.slow
 @pytest.mark.parametrize(("task", "goal"), [("cube_double", 5), ("cube_triple", 3), ("puzzle_3x3", 3), ("scene", 4)])
+@pytest.mark.exhaustive_except("cube_double-*", "puzzle_3x3-*")
 def test_a_shared_simulator_plays_bit_for_bit_as_a_new_one_of_the_packages(task, goal):
     problem = make(task)
     environment, space = package_environment(task)

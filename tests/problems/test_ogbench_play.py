@@ -76,6 +76,17 @@ def test_a_folder_serves_several_tasks_and_the_size_is_a_prefix(tmp_path):
         play_data(data=str(tmp_path), play_episodes=4)
 
 
+@pytest.mark.parametrize("tasks", [["cube_double"], ["cube_double", "scene"]])
+def test_a_run_that_began_by_collecting_goes_on_so_after_a_fetch(cache, tasks):
+    begun = resolved(*tasks)
+    fetched = cache / "playfield/data/ogbench_cube_double"
+    fetched.mkdir(parents=True)
+    written(fetched / "cube-double-play-v0.npz", arrays())
+    resumed = OGBench.resolve(begun)
+    assert (resumed.play_source, resumed.data) == ("collected", None)
+    assert same(OGBench(resolved(*tasks), "cube_double").play_data(), arrays())
+
+
 def claiming(rows):
     """A small file whose header promises many rows."""
     file = io.BytesIO()

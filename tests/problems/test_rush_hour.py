@@ -314,3 +314,9 @@ def test_the_example_gets_a_verified_score_in_the_sandbox(lab):
 
 def test_the_hard_suite_is_the_large_task(lab):
     assert lab.settings("problem=rush_hour", "experiment=hard").problem.tasks == ["large"]
+
+
+def test_a_frame_alone_is_drawn_as_its_game_is_unless_it_has_another_size():
+    game = game_of("IBBxooIooLDDJAALooJoKEEMFFKooMGGHHHM")
+    assert rush_hour().draw(game.observe()[0]).tobytes() == game.picture().tobytes()
+    assert rush_hour().draw([[2] * 500] * 500) is None

@@ -13,7 +13,7 @@ from harness.errors import PlayfieldError
 from harness.splits import index
 from harness.splits.key import Key
 from harness.splits.splitting import Splits
-from problems.rush_hour import RushHour, official, reader
+from problems.rush_hour import RushHour, official, unpacking
 from problems.rush_hour.board import family
 from problems.rush_hour.generator import generate
 from problems.rush_hour.settings import RushHourSettings
@@ -71,6 +71,7 @@ def test_files_as_people_save_them_read_alike(tmp_path, form):
         (f"10 {TEN[:9]}", "has 9 cells"),
         (f"10 {TEN[:20]} {TEN[20:]} 127", "has 20 cells"),
         (TEN.replace("G", "?"), "character '\\?'"),
+        (TEN.replace("Gooo", "Goo#"), "character '#'"),
         (f"10 {TEN.lower()} 127", "character 'b'"),
         (TEN.replace("A", "Z"), "needs the red car"),
         (TEN.replace("E", "B"), "piece B"),
@@ -99,7 +100,7 @@ def test_other_files_are_not_claimed(tmp_path, text):
 def test_unpacking_is_bounded_and_a_torn_archive_is_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"puzzles\.txt .*not a whole gzip file"):
         read(tmp_path, gzip.compress(ROWS.encode())[:-9])
-    monkeypatch.setattr(reader, "LARGEST_FILE_MB", 1)
+    monkeypatch.setattr(unpacking, "LARGEST_FILE_MB", 1)
     with pytest.raises(InputError, match="unpacks to more than the limit of 1 MB"):
         read(tmp_path, gzip.compress(b"\n" * (3 << 20)))
 

@@ -177,6 +177,9 @@ def test_the_prompt_follows_the_rules_and_the_settings(lab):
     assert "after 33 steps" in other
     assert '"frame": [[0, 0' in other
     assert "box" not in other.lower()
+    assert "on starts that you will not have seen" in usual
+    one_level = lab.write("one.txt", "#####\n#@$.#\n#####\n")
+    assert "on the one start that the game has" in prompt(f"problem.data='{one_level}'")
 
 
 def test_the_example_controller_feature_adds_files_text_and_a_metric_and_marks_the_score(lab):

@@ -1,6 +1,7 @@
 """vanilla, and all that cwm shares with it."""
 
 import json
+import signal
 import sqlite3
 
 import pytest
@@ -275,6 +276,25 @@ def test_a_killed_run_rebuilds_the_live_game_and_goes_on(lab):
     assert resume(run.path)["state"] == "finished"
     assert (run.rows()[0]["actions"], run.summary()["solved"], run.task_record["spent"]["actions"]) == ([3] * 6, 1, 6)
     assert [reply["exploration_id"] for reply in replies(run)] == [1, 2]
+
+
+def test_a_run_goes_on_only_with_its_whole_experience(lab):
+    script = lab.write("script.sh", "\n# %%\n".join([plays(3, 3), "[ -e begun ] || { touch begun; sleep 600; }"]))
+    with lab.start("run", "protocol=vanilla", SINGLE, corridor(lab), f"agent.script={script}") as process:
+        wait_until(lambda: list(lab.folder.glob("experiments/dev/latest/*/workspace/begun")))
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    run = Outcome(lab.folder / "experiments/dev/latest")
+    store = run.task / "protocol/experience.sqlite3"
+    whole = store.read_bytes()
+
+    for content, said in [(b"junk" * 999, "is damaged"), (whole[:8192], "is damaged"), (b"", "has lost what was")]:
+        store.write_bytes(content)
+        assert resume(run.path)["state"] == "incomplete"
+        assert f"experience.sqlite3 {said}" in run.task_record["error"]
+    store.write_bytes(whole)
+    assert resume(run.path)["state"] == "finished"
+    assert run.summary()["protocol"]["real_actions"] == 2
 
 
 @pytest.mark.parametrize("protocol", ["vanilla", "cwm"])

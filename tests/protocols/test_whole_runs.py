@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from harness import Film, Pictures, Table
+from harness import Film, Pictures, Results, Table
 from harness.store.verify import verify
 from live_game import PLAN, RUN, UPDATE, corridor, play, plays, replies
 from models import KEYS, Model, backend, do, needs, run
@@ -53,6 +53,7 @@ def commands_of(outcome):
 @BOTH
 @LIFECYCLES
 @pytest.mark.parametrize("problem", ["boxoban", pytest.param("minigrid", marks=with_minigrid)])
+@pytest.mark.exhaustive_except("boxoban-multi*", "minigrid-single*")
 def test_the_scripted_agent_solves_held_out_starts(lab, problem, protocol, lifecycle):
     summary = scripted(lab, protocol, lifecycle, f"problem={problem}").summary()
 
@@ -85,6 +86,7 @@ def test_the_scripted_agent_wins_arc_agi_and_the_live_game_is_the_score(lab, pro
 
 
 @needs("codex")
+@pytest.mark.exhaustive
 def test_codex_plays_cwm(lab, canary_keys):
     steps = commands_of(scripted(lab, "cwm", "multi_instance"))
     outcome, _ = run(lab, "codex", steps, "protocol=cwm")
@@ -158,7 +160,7 @@ def test_the_panels_show_playback_and_predicted_beside_observed(lab):
     outcome = scripted(lab, "cwm", "single_instance")
 
     def blocks(panel, choice=None):
-        return list(panel.page(TaskData(TaskData.of(outcome.path, outcome.name).task, choice)))
+        return list(panel.page(TaskData(Results(outcome.path).runs()[0].task(outcome.name), choice)))
 
     last = replies(outcome, RUN)[-1]
     (film,) = blocks(LIVE_GAME, LIVE_GAME.command("RunController", last).choice)
@@ -179,7 +181,7 @@ def test_the_panels_show_playback_and_predicted_beside_observed(lab):
 
 
 def test_the_manuals_own_protocol_works(lab):
-    source = (ROOT / "docs/protocols.md").read_text().partition("```python\n")[2].partition("```")[0]
+    source = (ROOT / "docs/reference/plugins.md").read_text().partition("```python\n")[2].partition("```")[0]
     files = {"blind/__init__.py": f"{source}\nCONF = __path__[0]", "blind/protocol/blind.yaml": "name: blind"}
     path = lab.install(
         "blind", "[playfield.protocols]\nblind = blind:Blind\n[playfield.configs]\nblind = blind:CONF", files

@@ -6,8 +6,9 @@ import shutil
 from random import Random
 
 import pytest
+from starlette.testclient import TestClient
 
-from harness import Baseline, Refusal, UntrustedFolder, python_files
+from harness import Baseline, Refusal, Results, UntrustedFolder, python_files
 from harness.audit.run import audit_run
 from harness.store.verify import verify
 from models import backend, do
@@ -17,6 +18,7 @@ from protocols.recipe.source import encoded_data, read_recipe
 from recipe.conftest import SUBMIT, Kitchen, trains
 from recipe.toy_baseline import Toy
 from support import ROOT, Lab, Outcome, wait_until, writes
+from viewer import create_app
 
 slow = pytest.mark.slow
 CONTROL = "python framework/control.py"
@@ -168,6 +170,15 @@ def test_a_real_agent_program_reads_the_model_and_submits_a_recipe(lab, canary_k
     assert (run.summary()["solve_rate"], findings(run.path)) == (1, [])
 
 
+def test_a_gpu_that_the_sandbox_cannot_use_is_not_the_agents_failure(lab, monkeypatch):
+    monkeypatch.setattr(Baseline, "of", lambda trainer, options, run, *_, gpu: Toy.baseline(None, run))
+    monkeypatch.setattr("harness.sandbox.gpu.DEVICE_FOLDER", lab.folder)
+    run = lab.run(None, "problem=llm_sokoban", "protocol=recipe", "protocol.gpu=true", state="incomplete")
+
+    assert "a sandbox cannot use the GPU" in run.task_record["error"]
+    assert not (run.task / "final").exists()
+
+
 @slow
 def test_a_replay_that_runs_out_of_time_keeps_what_it_had_published(kitchen):
     body = "save('out', 10); publish('out', 1); print(seconds_left() <= 5, flush=True); time.sleep(600)"
@@ -198,6 +209,11 @@ def test_no_recipe_or_no_checkpoint_scores_zero(kitchen, call):
 
     assert (run.summary()["solved"], run.summary()["episodes"], run.summary()["protocol"]["checkpoint"]) == (0, 8, None)
     assert verify(run.path).failures == []
+    viewer = TestClient(create_app(Results(run.path.parent)), "http://localhost")
+    assert "nothing: no checkpoint was published" in viewer.get("/run/conversation", params={"run": run.path.name}).text
+    model = run.summary()["protocol"]["model_sha256"]
+    overview = viewer.get("/run/overview", params={"run": run.path.name}).text
+    assert (overview.count(model), overview.count(f'title="{model}">{model[:16]}<')) == (1, 1)
 
 
 @slow

@@ -49,7 +49,8 @@ class Studio:
         record = json.loads((self._model / "run.json").read_text())
         record |= {"state": state, "started": f"2026-01-01T00:{number // 60:02}:{number % 60:02}+00:00"}
         record["ended"] = None if state == "running" else record["started"]
-        record["config"] |= {"agent": {"name": agent}, "seed": number, "experiment_name": agent}
+        record["command"] = facts.pop("command", "run")
+        record["config"] |= {"agent": {"name": agent}, "seed": facts.pop("seed", number), "experiment_name": agent}
         record["config"]["problem"]["tasks"] = [task]
         for key, value in dict(config).items():
             group, name = key.split(".")

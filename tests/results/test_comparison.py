@@ -9,7 +9,6 @@ from scipy import stats
 
 from harness import InputError, Results, compare
 from harness.running.experiment import run_experiment
-from problems.boxoban.problem import BoxobanSettings
 from support import EXIT, ROOT, SUBMIT, Outcome, controller, level_text, writes
 
 LAZY = """
@@ -140,6 +139,38 @@ def test_scores_under_other_conditions_are_kept_apart_with_the_reason(studio, fa
     assert f"#2 cannot be paired or compared with boxoban/generated: it has another {named}" in comparison["notes"][0]
 
 
+def test_scores_on_valid_are_never_averaged_with_those_on_test(studio):
+    for agent, tuned, tested in (("a", 20, 8), ("b", 12, 10)):
+        studio.add(agent, first(tuned), split="valid")
+        studio.add(agent, first(tested))
+    studio.add("c", first(15), split="valid")
+    studio.add("d", first(20), split="valid", task="small")
+    studio.add("d", first(4), task="small")
+    comparison = report(studio)
+    assert standing(comparison) == [(1, "b", 0.5), (2, "a", 0.4), (None, "c", 0.75), (None, "d", 0.2)]
+    assert [(pair["a"], pair["b"], pair["tasks"], round(pair["difference"], 2)) for pair in comparison["pairs"]] == [
+        ("b", "a", ["boxoban/generated"], 0.1),
+        ("b", "c", ["boxoban/generated #2"], -0.15),
+        ("a", "c", ["boxoban/generated #2"], 0.25),
+    ]
+    rows = csv.DictReader(io.StringIO(compare(studio.runs()).as_csv()))
+    assert [row["note"] for row in rows if (row["row"], row["entry"]) == ("task", "d")] == ["on test", "on valid"]
+
+
+def test_a_trainer_that_repeats_itself_from_one_seed_is_one_run(studio):
+    for solved, seed, weights in ((first(5, 10), 0, "a"), (first(5), 0, "a"), (first(9), 1, "b")):
+        studio.add("net", solved, seed=seed, controller_sha256=weights, described={"kind": "trainer"})
+    comparison = report(studio)
+    assert (standing(comparison), comparison["test_lists"][0]["plays"]) == ([(1, "net", 0.35)], 3)
+    assert [one["reason"] for one in comparison["hidden"]] == ["it trained the same controller as net/001"]
+
+
+def test_a_controller_that_was_shown_the_rules_is_another_entry(studio):
+    for count, mode in ((15, "informative"), (5, "minimal")):
+        studio.add("any", first(count), command="score", config={"problem.info_mode": mode})
+    assert [entry["value"] for entry in report(studio)["entries"]] == [0.75, 0.25]
+
+
 def test_a_shorter_list_pairs_on_its_episodes_and_another_list_not_at_all(studio):
     studio.add("long", first(10, 40))
     studio.add("short", first(8, 10), config={"controller.n_episodes": 10, "limits.max_turns_per_task": 5})
@@ -152,6 +183,17 @@ def test_a_shorter_list_pairs_on_its_episodes_and_another_list_not_at_all(studio
     assert (other["paired"], other["p_value"], other["difference"]) == (False, None, 0)
     assert "cannot be paired" in other["notes"][0]
     assert [played["plays"] for played in comparison["test_lists"]] == [2, 1]
+
+
+def test_a_picked_run_is_shown_with_every_play_of_its_test_list(studio):
+    for solved in (4, 6, 18):
+        studio.add("a", first(solved))
+    studio.add("a", first(20), task="easy")
+    best = [run for run in studio.runs() if any(task.final["solve_rate"] == 0.9 for task in run.tasks.values())]
+    picked = compare(best, among=studio.runs())
+    assert standing(picked.as_dict()) == [(1, "a", 0.9)]
+    assert [played["plays"] for played in picked.as_dict()["test_lists"]] == [3]
+    assert [row["runs"] for row in csv.DictReader(io.StringIO(picked.as_csv())) if row["row"] == "test_list"] == ["3"]
 
 
 def test_an_easy_extra_task_does_not_lift_a_rank(studio):
@@ -255,14 +297,14 @@ def test_signatures_that_cannot_be_checked_are_counted(studio, monkeypatch):
     assert report(studio)["notes"][0].startswith("The signatures of 1 of 1 scores are unchecked.")
 
 
-def test_a_setting_that_only_training_reads_parts_entries_and_not_tasks(studio, monkeypatch):
-    monkeypatch.setattr(BoxobanSettings, "training_only", ("plays",))
-    studio.add("coder", first(5))
-    studio.add("net", first(6), config={"problem.plays": 10})
-    studio.add("net", first(9), config={"problem.plays": 99})
+@pytest.mark.parametrize(("name", "poor", "rich"), [("play_episodes", 10, 99), ("data", "noisy.npz", "play.npz")])
+def test_a_setting_that_only_training_reads_parts_entries_and_not_tasks(studio, name, poor, rich):
+    studio.add("coder", first(5), config={"problem.name": "ogbench"})
+    studio.add("net", first(6), config={"problem.name": "ogbench", f"problem.{name}": poor})
+    studio.add("net", first(9), config={"problem.name": "ogbench", f"problem.{name}": rich})
     assert [row[:2] for row in standing(report(studio))] == [
-        (1, "net problem.plays=99"),
-        (2, "net problem.plays=10"),
+        (1, f"net problem.{name}={rich}"),
+        (2, f"net problem.{name}={poor}"),
         (3, "coder"),
     ]
 

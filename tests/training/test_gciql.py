@@ -21,7 +21,8 @@ from support import Outcome  # noqa: E402
 TINY = [
     "agent=looped_actor",
     "agent.device=cpu",
-    *(f"agent.network.{setting}" for setting in ("width=16", "heads=1", "blocks=1", "hidden=32")),
+    # With one head, some seeds learn to steer along one axis only.
+    *(f"agent.network.{setting}" for setting in ("width=16", "heads=2", "blocks=1", "hidden=32")),
     "agent.halting.cap=3",
     "agent.gciql.hidden=[48,48]",
     "agent.gciql.batch_size=128",

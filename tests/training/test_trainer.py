@@ -3,11 +3,18 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from support import KEY, ROOT, Outcome, wait_until
+from harness.config import load_settings
+from harness.training.checkpoints import Checkpoints, Position
+from harness.training.loop import Loop
+from harness.training.reserve import Reserve
+from manual import examples
+from support import KEY, Outcome, wait_until
 
 COUNTER = "agent=counter"
 OFTEN = "agent.checkpoint_seconds=0.000001"
@@ -97,6 +104,7 @@ def test_nothing_outlives_a_killed_harness_and_the_resumed_run_matches_one_left_
     ids=["exception", "killed", "orphan", "diverged", "source", "memory", "processes", "file"],
 )
 @pytest.mark.slow
+@pytest.mark.exhaustive_except("exception", "killed", "diverged", "memory")
 def test_a_mishap_leaves_the_run_incomplete_and_never_a_score(bench, mishap, overrides, words):
     run = bench.run(COUNTER, *overrides, MISHAP=mishap, status=1)
 
@@ -120,6 +128,23 @@ def test_a_crashed_run_resumes_from_the_newest_sound_checkpoint(bench):
 
 
 @pytest.mark.slow
+def test_resume_leaves_a_damaged_or_newer_file_of_the_trainers_as_it_is(bench):
+    run = bench.run(COUNTER, OFTEN, MISHAP="1 / 0", status=1)
+    for name, text, words in [
+        ("delivery.json", "{", "is damaged"),
+        ("checkpoints/3/checkpoint.json", '{"format": 2}', "Upgrade it"),
+    ]:
+        sound = (path := run.task / "agent" / name).read_text()
+        path.write_text(text)
+        done = bench.cli("resume", run.path, status=1)
+
+        assert words in done.stdout + done.stderr
+        assert path.read_text() == text
+        assert not (run.task / "final").exists()
+        path.write_text(sound)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mishap", "updates"),
     [("job.record('leap', seconds_left=45)", 4), ("job.record('leap', seconds_left=17); time.sleep(300)", 1)],
@@ -132,6 +157,18 @@ def test_a_time_limit_ends_in_a_submitted_controller(bench, mishap, updates):
     assert run.events("final_choice")[0]["submission"] == 0
     assert state_of(run)["updates"] == updates
     assert run.summary()["solved"] == 4
+    lost = "it was stopped at step 30, and was last saved at step 10"
+    assert run.task_record["agent"].get("caveat") == (None if updates == 4 else lost)
+
+
+def test_a_resumed_trainer_keeps_time_for_its_last_checkpoint(tmp_path):
+    Checkpoints(tmp_path / "checkpoints").write(Position(1, 1, 0), lambda folder: None)
+    job = Mock(folder=tmp_path, run_settings=load_settings([]))
+    learner = Mock(updates=1, steps_per_update=1, restore=lambda folder: time.sleep(0.1))
+    learner.export = lambda folder: (folder / "solution.py").touch()
+
+    assert Loop(job, learner, Mock(), reserve := Reserve()).run() == "agent_done"
+    assert reserve.seconds_to_save >= 0.1
 
 
 @pytest.mark.slow
@@ -160,6 +197,7 @@ def test_the_limit_on_actions_is_never_passed(bench):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("by", ["interrupt", "stop file"])
+@pytest.mark.exhaustive_except("interrupt")
 def test_a_trainer_that_is_stopped_keeps_all_its_updates(bench, by):
     with bench.start(COUNTER, "agent.updates=100000", "agent.seconds=0.05", MISHAP="job.record('here')") as harness:
         event_of(bench, "here")
@@ -215,7 +253,7 @@ def test_the_trainer_has_ended_whenever_a_controller_is_scored_on_its_gpu(bench)
 
 @pytest.mark.slow
 def test_the_manuals_trainer_runs(lab):
-    source = (ROOT / "docs/trainers.md").read_text().partition("```python\n")[2].partition("```")[0]
+    source = examples("reference/plugins.md", "A trainer")[0]
     files = {"search/__init__.py": f"{source}\nCONF = __path__[0]", "search/agent/search.yaml": "name: search"}
     points = "[playfield.agents]\nsearch = search:RandomSearch\n[playfield.configs]\nsearch = search:CONF"
     small = ["problem=maze", "controller.n_episodes=2", "controller.n_valid_episodes=1", "controller.n_videos=0"]

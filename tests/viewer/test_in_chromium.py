@@ -160,6 +160,7 @@ def test_graphs_of_a_task_and_of_a_folder(page, site):
     expect(loss.locator(".scatterlayer .trace")).to_have_count(1)
 
     page.visit("/graphs?in=corridors")
+    assert "Unsandboxed: score (short)." in page.inner_text("#graphs")
     expect(page.locator("#hidden summary")).to_contain_text("2 runs hidden")
     heights = "plot => plot.data.flatMap(trace => trace.y)"
     assert page.locator(".plot").first.evaluate(heights) == pytest.approx([1, 1 / 3])

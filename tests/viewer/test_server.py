@@ -6,17 +6,22 @@ import os
 import re
 import shutil
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import httpx
 import pytest
+from starlette.testclient import TestClient
 
+from harness import Results
 from harness.gateway.scripted_model import Say
 from harness.splits.key import Key
 from harness.store.receipt import write_receipt
 from models import PRICE, solving
 from models import run as run_agent
 from support import KEY, Outcome
+from viewer import create_app
 from viewer.task_data import TaskData
 
 pytestmark = pytest.mark.slow
@@ -256,7 +261,32 @@ def test_a_missing_folder_and_a_busy_port_get_one_line(lab):
 
 def test_panels_read_a_task(site):
     run = site.runs.scripted
-    data = TaskData.of(run.path, run.name)
+    (stored,) = Results(run.path).runs()
+    data = TaskData(stored.task(run.name))
     assert list(data.scores()) == ["submissions/0", "final"]
     assert list(data.episodes("final")) == run.rows()
     assert [event["name"] for event in data.events("command")] == ["SubmitSolution"]
+
+
+@pytest.mark.parametrize(
+    ("part", "slow_step"), [("audit", "harness.audit.run.check_splits"), ("verify", "harness.store.verify.verify")]
+)
+def test_the_player_goes_on_while_a_run_is_audited_or_verified(site, monkeypatch, part, slow_step):
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def take_long(*_):
+        has_begun.set()
+        may_end.wait(60)
+        raise ValueError("ended by the test")
+
+    monkeypatch.setattr(slow_step, take_long)
+    client = TestClient(create_app(Results(site.folder)), "http://localhost")
+    with ThreadPoolExecutor(2) as browser:
+        slow = browser.submit(client.get, site.address(f"/part/{part}", site.runs.scripted, full=1))
+        try:
+            assert has_begun.wait(60)
+            address = site.address("/part/frame", site.runs.scripted, score="final", episode=0, step=1)
+            assert browser.submit(client.get, address).result(20).content.startswith(b"\x89PNG")
+            assert not slow.done()
+        finally:
+            may_end.set()

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from viewer import formats
-from viewer.charts import progress_plot
+from viewer.charts import curve_plots, progress_plot
 from viewer.markup import highlighted, markdown
 from viewer.transcript import call_input, fold
 
@@ -66,6 +66,9 @@ def test_highlighting_keeps_each_line_as_it_is(source, language):
         (formats.money, 0.0042, "$0.0042"),
         (formats.number, 1234.5678, "1,235"),
         (formats.number, float("nan"), formats.MISSING),
+        (formats.briefly, {"action": 6, "data": {"x": 9, "y": 19}}, "action=6 x=9 y=19"),
+        (formats.briefly, {"push": [0.125, 1], "keys": {}}, "push=[0.12, 1] keys={}"),
+        (formats.briefly, "a" * 61, "a" * 59 + "…"),
         (formats.visible, "\x1b[31mred\x1b[0m \u202egpj.exe", "red \\u202egpj.exe"),
     ],
 )
@@ -93,3 +96,15 @@ def test_an_unknown_cost_is_not_plotted_as_zero():
     point = {"name": "submissions/0", "solve_rate": 0.5, "interval": [0.4, 0.6], "cost_usd": None, "actions": 7}
     assert progress_plot([point], "cost_usd", "solve_rate") is None
     assert progress_plot([point], "actions", "solve_rate").series[0].x == [7]
+
+
+def test_a_solve_rate_shares_no_axis_with_a_return():
+    curve = {"step": [1, 2], "value": [0.25, 0.5]}
+    plots = curve_plots(
+        dict.fromkeys(["validation/solve_rate", "validation/return", "loss/a", "loss/b"], curve), "step"
+    )
+    assert [(plot.title, len(plot.series), plot.percent) for plot in plots] == [
+        ("validation/solve_rate", 1, True),
+        ("validation", 1, False),
+        ("loss", 2, False),
+    ]
