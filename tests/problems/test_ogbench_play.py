@@ -87,6 +87,19 @@ def test_a_run_that_began_by_collecting_goes_on_so_after_a_fetch(cache, tasks):
     assert same(OGBench(resolved(*tasks), "cube_double").play_data(), arrays())
 
 
+def test_a_run_with_some_tasks_fetched_never_collects_for_the_others(cache):
+    def fetch(task, content):
+        (folder := cache / f"playfield/data/ogbench_{task}").mkdir(parents=True)
+        written(folder / f"{task.replace('_', '-')}-play-v0.npz", content)
+
+    fetch("cube_double", arrays())
+    begun = resolved("cube_double", "scene")
+    with pytest.raises(InputError, match="playfield data fetch ogbench_scene"):
+        OGBench(begun, "scene").play_data()
+    fetch("scene", arrays(size=40))
+    assert same(OGBench(OGBench.resolve(begun), "scene").play_data(), arrays(size=40))
+
+
 def claiming(rows):
     """A small file whose header promises many rows."""
     file = io.BytesIO()

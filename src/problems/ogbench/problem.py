@@ -26,7 +26,7 @@ class OGBenchSettings(ProblemSettings):
     play_episodes: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """Episodes of play data for a trainer; null for all of a file's, or 100 where they must be collected."""
     play_source: Literal["auto", "file", "collected"] = "auto"
-    """`file` is `problem.data` or the fetched data set. `auto` collects only where there is neither."""
+    """`file` is `problem.data` or the fetched data set. `auto` collects only if no task has either."""
 
 
 class OGBench(Problem[OGBenchSettings]):
@@ -59,8 +59,8 @@ class OGBench(Problem[OGBenchSettings]):
         if data is None and not is_collected and len(names) == 1 and fetched:
             data = str(fetched[0])
         # Recorded, so that a later `data fetch` does not change what a resumed run learns from.
-        if data is None and source == "auto" and not fetched:
-            source = "collected"
+        if data is None and source == "auto":
+            source = "file" if fetched else "collected"
         return settings.model_copy(update={"tasks": names, "data": data, "play_source": source})
 
     def source(self) -> Source:
