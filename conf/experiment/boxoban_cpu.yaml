@@ -9,9 +9,9 @@ agent:
   algorithm: imitation
   device: cpu
   network: {core: conv, width: 64}
-  halting: {cap: 24}
+  halting: {cap: 32}
   imitation:
-    updates: 40_000
+    updates: 100_000
 controller:
   n_episodes: 1000
   n_valid_episodes: 20

@@ -6,10 +6,11 @@ defaults:
 experiment_name: boxoban_cpu_hour
 agent:
   network: {width: 96}
-  halting: {cap: 32}
+  halting: {cap: 48}
   imitation:
-    updates: 200_000
-    muon_learning_rate: 0.01
-    learning_rate: 0.003
+    updates: 300_000
+    batch_size: 12
+    muon_learning_rate: 0.006
+    learning_rate: 0.002
 limits:
-  max_seconds_per_task: 3450
+  max_seconds_per_task: 3400

@@ -11,8 +11,6 @@ agent:
   imitation:
     updates: 200_000
     batch_size: 256
-    loops: 8
-    muon_learning_rate: 0.01
     learning_rate: 0.002
     starts: 8192
 controller:

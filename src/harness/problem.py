@@ -62,6 +62,11 @@ class BatchedRules(ABC):
     """The index of the plane that marks the one goal cell, if there is such a plane. The goal may be out of view."""
     wall_plane: int | None = None
     """The index of the plane that marks the cells that no move can enter."""
+    directions: Sequence[tuple[int, int]] = ()
+    """The rows and columns by which each action moves the agent, if a rotated or reflected frame plays the same.
+
+    Each plane must turn with the frame, as those of walls and goals do. A network can then tie its weights.
+    """
     border: int = 0
     """The width of a border of wall that every frame has. A network need not compute on it."""
     has_fixed_walls: bool = False

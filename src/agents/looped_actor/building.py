@@ -20,6 +20,7 @@ from .model.core import CoreShape, Params
 from .model.halting import Halting
 from .model.networks import GridActorCritic, Trunk
 from .settings import LoopedActorSettings
+from .symmetry import Symmetry
 
 _HIDDEN_MULTIPLE = 256
 _SOLUTION = '''"""A looped actor. `model/options.py` has what can be changed at scoring time."""
@@ -63,6 +64,14 @@ def make_cell_network(settings: LoopedActorSettings, rules: BatchedRules, obs_sh
     agent_plane = rules.agent_plane if rules.planes and not rules.actions_per_cell else None
     trunk = make_trunk(settings, (rows - 2 * border, columns - 2 * border))
     return CellNetwork(trunk, rules.n_actions, rules.actions_per_cell, agent_plane, border)
+
+
+def make_symmetry(settings: LoopedActorSettings, rules: BatchedRules, obs_shape: tuple[int, ...]) -> Symmetry | None:
+    """Return the ties among the weights, if the core is convolutional and the problem has the symmetries."""
+    network = settings.network
+    if network.core != "conv" or not network.equivariant or not rules.directions or rules.agent_plane is None:
+        return None
+    return Symmetry(obs_shape[-1], network.width, rules.directions)
 
 
 def initial_weights(job: TrainingJob[LoopedActorSettings]) -> Params | None:

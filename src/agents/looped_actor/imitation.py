@@ -28,12 +28,13 @@ from numpy.typing import NDArray
 from harness import BatchedRules, InputError, Json, Labels, TrainingJob
 
 from ..training.jax_learner import DEVICE_AXIS, JaxLearner, count_parameters
-from .building import check_fit, initial_weights, make_cell_network, write_grid_controller
+from .building import check_fit, initial_weights, make_cell_network, make_symmetry, write_grid_controller
 from .envs import make_encoder
 from .model.cells import CellNetwork, CellOutputs, mean_kl
-from .model.core import Params, initial_latent
+from .model.core import Params
 from .model.networks import ISO_FLOPS, LOOPED, MASKED_LOGIT
 from .settings import ImitationSettings, LoopedActorSettings
+from .symmetry import Symmetry
 
 Metrics = dict[str, Array]
 
@@ -64,6 +65,7 @@ class Imitation:
 
     settings: ImitationSettings
     network: CellNetwork
+    symmetry: Symmetry | None = None
 
     def optimiser(self) -> optax.GradientTransformation:
         """Return Muon for the core's matrices and Adam for the rest. The schedule is applied in `_gradient_step`."""
@@ -95,7 +97,8 @@ class Imitation:
             train_state, slots, n_taken = carry
             is_free = slots.depth == 0
             indices = n_taken + jnp.cumsum(is_free) - 1
-            new = Slots(jax.tree.map(lambda x: x[indices], queue), initial_latent(slots.latent), slots.depth)
+            latent = self.network.trunk.shape.initial_latent(slots.latent)
+            new = Slots(jax.tree.map(lambda x: x[indices], queue), latent, slots.depth)
             slots = jax.tree.map(lambda a, b: jnp.where(is_free.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, slots)
             train_state, slots, metrics = self._gradient_step(train_state, slots, rate_scale)
             return (train_state, slots, n_taken + is_free.sum()), metrics
@@ -120,6 +123,8 @@ class Imitation:
 
         grads, (latents, outputs, metrics) = jax.grad(loss_fn, has_aux=True)(train_state.params)
         grads = jax.lax.pmean(grads, DEVICE_AXIS)
+        if self.symmetry:
+            grads = self.symmetry.average(grads)
         updates, opt_state = self.optimiser().update(grads, train_state.opt_state, train_state.params)
         params = optax.apply_updates(train_state.params, optax.tree.scale(rate_scale, updates))
 
@@ -210,7 +215,8 @@ class ImitationLearner(JaxLearner):
         frames = jax.eval_shape(jax.vmap(rules.frame), starts)
         self._frame_shape, obs_shape = frames.shape[1:], jax.eval_shape(jax.vmap(encode), frames).shape[1:]
         self._network = network = make_cell_network(job.settings, rules, obs_shape)
-        self._stream, imitation = LabelStream(job, self._frame_shape), Imitation(settings, network)
+        symmetry = make_symmetry(job.settings, rules, obs_shape)
+        self._stream, imitation = LabelStream(job, self._frame_shape), Imitation(settings, network, symmetry)
 
         def as_batch(labels: Labels, min_depth: Array) -> Batch:
             distance, optimal = (network.by_place(jnp.asarray(x)) for x in (labels.distances, labels.optimal))
@@ -222,6 +228,8 @@ class ImitationLearner(JaxLearner):
         params = jax.jit(network.init, static_argnums=1)(self.key, obs_shape[-1])
         if (loaded := initial_weights(job)) is not None:
             params = check_fit(loaded, params)
+        elif symmetry:
+            params = jax.jit(symmetry.tie)(params)
         slots = jax.jit(lambda queue: imitation.empty_slots(as_batch(*queue)))(self._queue(0, 0, settings.batch_size))
         self.state = {
             "train_state": self.replicated(TrainState(params, jax.jit(imitation.optimiser().init)(params))),

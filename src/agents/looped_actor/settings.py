@@ -24,6 +24,8 @@ class NetworkSettings(Settings):
 
     core: Literal["transformer", "conv"] = "transformer"
     """The core: the published transformer, or a residual block of two convolutions, which is far cheaper on a grid."""
+    equivariant: bool = True
+    """Whether the convolutional core's weights are tied under rotation and reflection, where the rules allow that."""
     width: PositiveInt = 128
     """The number of channels of a token (`d_model`)."""
     heads: PositiveInt = 4
@@ -149,15 +151,15 @@ class ImitationSettings(Settings):
 
     updates: NonNegativeInt = 20_000
     """The number of gradient steps, in whole calls. A time limit lowers it."""
-    batch_size: PositiveInt = 32
+    batch_size: PositiveInt = 8
     """The number of positions in a gradient step."""
-    loops: Annotated[int, Field(ge=2)] = 4
+    loops: Annotated[int, Field(ge=2)] = 8
     """The looped arm's calls of the core in one gradient step. A position stays for further steps until it halts."""
     exploration: Share = 0.1
     """The share of positions that stay until a random depth even if they halt, so that deep calls are trained."""
-    muon_learning_rate: Positive = 0.02
+    muon_learning_rate: Positive = 0.01
     """Muon's learning rate, for the core's matrices."""
-    learning_rate: Positive = 5e-3
+    learning_rate: Positive = 3e-3
     """Adam's learning rate, for all other weights."""
     weight_decay: NonNegativeFloat = 0.02
     """The decoupled weight decay of the core's matrices."""
@@ -173,7 +175,7 @@ class ImitationSettings(Settings):
     """The coefficient of the cross-entropy of whether a state is a deadlock."""
     starts: PositiveInt = 1024
     """The number of starts from `train` that are labelled at a time. Each position is used once."""
-    updates_per_call: PositiveInt = 20
+    updates_per_call: PositiveInt = 50
     """The gradient steps in one compiled call, between which the run can report, save or stop."""
 
 

@@ -39,6 +39,7 @@ class BatchedSokoban(BatchedRules):
     n_actions = len(rules.MOVES)
     planes = planes
     agent_plane = 3
+    directions = tuple(rules.MOVES.values())
     border = 1
 
     def stack(self, starts: Sequence[Start]) -> State:

@@ -43,6 +43,7 @@ class BatchedMaze(BatchedRules):
     n_actions = len(MOVES)
     planes = planes
     wall_plane, goal_plane, agent_plane = range(3)
+    directions = tuple(MOVES.values())
 
     def __init__(self, settings: MazeSettings, *, is_one_map: bool = False) -> None:
         self.has_fixed_walls = is_one_map and settings.view == "FULL"

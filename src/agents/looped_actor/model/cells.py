@@ -16,6 +16,9 @@ from .core import Params, rms_norm
 from .halting import Readout, categorical_kl
 from .networks import MASKED_LOGIT, Prediction, Trunk
 
+N_SCALARS = 3
+"""The heads give this many numbers after the logits."""
+
 
 class CellOutputs(NamedTuple):
     logits: Array  # [B, P, A]
@@ -97,7 +100,7 @@ class CellNetwork:
     def decode(self, heads: Params, latent: Array) -> CellOutputs:
         rows, columns = self.trunk.shape.grid or (0, 0)
         outputs = jnp.asarray(self._heads.apply({"params": heads}, rms_norm(latent[:, -rows * columns :])))
-        logits, scalars = outputs[..., :-3], outputs[..., -3:]
+        logits, scalars = outputs[..., :-N_SCALARS], outputs[..., -N_SCALARS:]
         if self.agent_plane is None:
             scalars = scalars.mean(axis=1, keepdims=True)
             logits = logits.reshape(len(latent), 1, -1) if self.actions_per_cell else logits.mean(axis=1, keepdims=True)
@@ -109,4 +112,5 @@ class CellNetwork:
 
     @property
     def _heads(self) -> nn.Module:
-        return nn.Dense((self.actions_per_cell or self.n_actions) + 3, kernel_init=nn.initializers.normal(0.02))
+        n_logits = self.actions_per_cell or self.n_actions
+        return nn.Dense(n_logits + N_SCALARS, kernel_init=nn.initializers.normal(0.02))

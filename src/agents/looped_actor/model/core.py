@@ -20,7 +20,8 @@ PyTree = Any
 _EPSILON = 1e-5
 _INITIAL_BLOCK_GATE, _INITIAL_LATENT_GATE = 0.75, 0.25
 _INITIAL_LATENT_SCALE = 6.0
-_CROSS = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))
+CROSS = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))
+"""The offsets of the cells that the convolutional core's kernels cover."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,17 @@ class CoreShape:
     def module(self) -> nn.Module:
         return Core(self) if self.core == "transformer" else ConvCore(self)
 
+    def initial_latent(self, tokens: Array) -> Array:
+        """Return the latent that every decision starts from. Zeros leave a convolutional core its symmetries."""
+        return initial_latent(tokens) if self.core == "transformer" else jnp.zeros_like(tokens)
+
 
 def rms_norm(h: Array) -> Array:
     return h * jax.lax.rsqrt(jnp.mean(h * h, axis=-1, keepdims=True) + _EPSILON)
 
 
 def initial_latent(tokens: Array) -> Array:
-    """Return the latent that every decision starts from: one fixed random vector in every token, as [B, L, D]."""
+    """Return the transformer's first latent: one fixed random vector in every token, as [B, L, D]."""
     width = tokens.shape[-1]
     draws = np.random.RandomState(0).standard_normal(4 * width + 64)  # The same in every version of NumPy.
     vector = _INITIAL_LATENT_SCALE * draws[abs(draws) <= 2][:width]
@@ -132,8 +137,9 @@ class ConvCore(nn.Module):
         width, dtype = self.shape.width, self.shape.dtype
         z = (rms_norm(latent) + tokens).reshape(len(latent), *(self.shape.grid or ()), width)
         pooled = nn.Dense(width, name="pooled")(z.mean((1, 2), keepdims=True))
-        first, second = (self.param(name, _init_matrix, (len(_CROSS) * width, width)) for name in ("first", "second"))
-        h = jax.nn.relu(cross_conv(z.astype(dtype), first.astype(dtype)) + pooled)
+        first, second = (self.param(name, _init_matrix, (len(CROSS) * width, width)) for name in ("first", "second"))
+        # Squaring the ReLU multiplies the inputs with one another, at no cost (So et al., 2021, arXiv:2109.08668).
+        h = jax.nn.relu(cross_conv(z.astype(dtype), first.astype(dtype)) + pooled) ** 2 / 2
         return (z + cross_conv(h.astype(dtype), second.astype(dtype))).reshape(latent.shape)
 
 
@@ -162,5 +168,5 @@ def _neighbourhoods(x: Array, sign: int) -> Array:
     """Return a row for each cell, [B H W, 5 D]. With a sign of -1, each neighbour changes place with its opposite."""
     _, rows, columns, width = x.shape
     padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    shifted = [padded[:, 1 + sign * down :, 1 + sign * right :][:, :rows, :columns] for down, right in _CROSS]
-    return jnp.concatenate(shifted, axis=-1).reshape(-1, len(_CROSS) * width)
+    shifted = [padded[:, 1 + sign * down :, 1 + sign * right :][:, :rows, :columns] for down, right in CROSS]
+    return jnp.concatenate(shifted, axis=-1).reshape(-1, len(CROSS) * width)

@@ -17,6 +17,8 @@ from .core import Params, PyTree, initial_latent
 
 CoreFn = Callable[[Params, Array, Array], Array]
 """A function from the core's weights, latents [B, L, D] and tokens [B, L, D] to the next latents."""
+StartFn = Callable[[Array], Array]
+"""A function from the tokens to the first latents, which depend only on their shape."""
 
 MIN_DEPTH = 2
 """The test compares two successive policies, and the initial latent has none."""
@@ -66,8 +68,7 @@ def gaussian_kl(mean: Array, previous_mean: Array) -> Array:
     return 0.5 * jnp.sum((mean - previous_mean) ** 2, axis=-1)
 
 
-def _initial_state(tokens: Array, readout: Readout) -> LoopState:
-    latent = initial_latent(tokens)
+def _initial_state(latent: Array, readout: Readout) -> LoopState:
     shapes = jax.eval_shape(readout.decode, readout.params, latent, readout.context)
     outputs = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
     active = jnp.ones(len(latent), bool) if readout.row_mask is None else readout.row_mask
@@ -92,19 +93,27 @@ def _halting_step(halting: Halting, readout: Readout, state: LoopState, next_lat
     return next_state._replace(active=accepted & continues)
 
 
-def scan_loop(core: CoreFn, halting: Halting, params: Params, tokens: Array, readout: Readout) -> tuple[Array, Array]:
+def scan_loop(
+    core: CoreFn, halting: Halting, params: Params, tokens: Array, readout: Readout, start: StartFn = initial_latent
+) -> tuple[Array, Array]:
     """Return each example's final latent [B, L, D] and its depth [B], by calling the core `cap` times on all."""
     core = jax.checkpoint(core, prevent_cse=False)
 
     def step(state: LoopState, _: None) -> tuple[LoopState, None]:
         return _halting_step(halting, readout, state, core(params, state.latent, tokens)), None
 
-    final, _ = jax.lax.scan(step, _initial_state(tokens, readout), length=halting.cap)
+    final, _ = jax.lax.scan(step, _initial_state(start(tokens), readout), length=halting.cap)
     return final.latent, final.depth
 
 
 def compact_loop(
-    core: CoreFn, halting: Halting, chunk_size: int, params: Params, tokens: Array, readout: Readout
+    core: CoreFn,
+    halting: Halting,
+    chunk_size: int,
+    params: Params,
+    tokens: Array,
+    readout: Readout,
+    start: StartFn = initial_latent,
 ) -> tuple[Array, Array]:
     """Return what `scan_loop` does, at a cost that follows the depths.
 
@@ -115,7 +124,8 @@ def compact_loop(
 
     def run(params: Params, tokens: Array, readout_arrays: PyTree, *, record: bool) -> tuple[LoopState, Array | None]:
         traced_readout = Readout(readout.decode, readout.divergence, *readout_arrays)
-        return _compact_forward(core, halting, chunk_size, params, tokens, traced_readout, record)
+        state = _initial_state(start(tokens), traced_readout)
+        return _compact_forward(partial(core, params), halting, chunk_size, state, tokens, traced_readout, record)
 
     @jax.custom_vjp
     def loop(params: Params, tokens: Array, readout_arrays: PyTree) -> tuple[Array, Array]:
@@ -136,14 +146,20 @@ def compact_loop(
 
 
 def _compact_forward(
-    core: CoreFn, halting: Halting, chunk_size: int, params: Params, tokens: Array, readout: Readout, record: bool
+    core: Callable[[Array, Array], Array],
+    halting: Halting,
+    chunk_size: int,
+    state: LoopState,
+    tokens: Array,
+    readout: Readout,
+    record: bool,
 ) -> tuple[LoopState, Array | None]:
     """Return the final state and, with `record`, the tape [cap, B, L, D] of the latents that each call was given."""
 
     def step_chunk(call: Array, chunks: Array, index: Array, carry: tuple[LoopState, Array]) -> PyTree:
         (state, tape), rows = carry, chunks[index]
         before, chunk_tokens, context = _gather(rows, (state, tokens, readout.context))
-        next_latent = core(params, before.latent, chunk_tokens)
+        next_latent = core(before.latent, chunk_tokens)
         after = _halting_step(halting, readout._replace(context=context), before, next_latent)
         return _scatter(rows, state, after), tape.at[call, rows].set(before.latent, mode="drop") if record else None
 
@@ -153,8 +169,7 @@ def _compact_forward(
         return call + 1, *jax.lax.fori_loop(0, n_chunks, partial(step_chunk, call, chunks), (state, tape))
 
     tape = jnp.zeros((halting.cap, *tokens.shape), tokens.dtype) if record else None
-    initial = (0, _initial_state(tokens, readout), tape)
-    _, final, tape = jax.lax.while_loop(lambda carry: carry[1].active.any(), step_active, initial)
+    _, final, tape = jax.lax.while_loop(lambda carry: carry[1].active.any(), step_active, (0, state, tape))
     return final, tape
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from .core import CoreShape, Params, initial_latent, rms_norm
+from .core import CoreShape, Params, rms_norm
 from .halting import Halting, Readout, categorical_kl, compact_loop, gaussian_kl, scan_loop
 
 LOOPED, ISO_FLOPS, ISO_PARAM = "looped", "iso_flops", "iso_param"
@@ -62,15 +62,17 @@ class Trunk:
 
     def __call__(self, params: Params, tokens: Array, readout: Readout) -> tuple[Array, Array]:
         """Map tokens [B, L, D] to the final latents [B, L, D] and the depths [B]."""
+        start = self.shape.initial_latent
         if self.arm == ISO_PARAM:
-            return self._core(params, initial_latent(tokens), tokens), jnp.ones(len(tokens), jnp.int32)
+            return self._core(params, start(tokens), tokens), jnp.ones(len(tokens), jnp.int32)
         if self.arm == ISO_FLOPS:
             layer = jax.checkpoint(lambda latent, core: (self._core(core, latent, tokens), None), prevent_cse=False)
-            latent, _ = jax.lax.scan(layer, initial_latent(tokens), params)
+            latent, _ = jax.lax.scan(layer, start(tokens), params)
             return latent, jnp.full(len(tokens), self.halting.cap, jnp.int32)
         if self.compact:
-            return compact_loop(self._core, self.halting, self._chunk_size(*tokens.shape), params, tokens, readout)
-        return scan_loop(self._core, self.halting, params, tokens, readout)
+            chunk_size = self._chunk_size(*tokens.shape)
+            return compact_loop(self._core, self.halting, chunk_size, params, tokens, readout, start)
+        return scan_loop(self._core, self.halting, params, tokens, readout, start)
 
     def unroll(self, params: Params, latent: Array, tokens: Array, n_loops: int) -> list[Array]:
         """Go on from a latent without halting, and return it after each call. Only the looped arm heeds `n_loops`."""
