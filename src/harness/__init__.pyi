@@ -8,6 +8,7 @@ from .console import progress
 from .datasets import DataSet
 from .engine.arrays import pack_data, unpack_data
 from .engine.episode import Episode
+from .engine.processes import map_on_cores
 from .engine.segment import Referee
 from .engine.worker import Allowance, Fault
 from .errors import InputError, InvalidAction, PlayfieldError, ProviderError, Refusal, Unreadable, unknown_name
@@ -139,6 +140,7 @@ __all__ = [
     "find_program",
     "hash_tree",
     "is_too_deep",
+    "map_on_cores",
     "pack_data",
     "playable_levels",
     "progress",

@@ -92,6 +92,10 @@ class BatchedRules(ABC):
         """Return a state's potential, in units of reward. A trainer may use it for potential-based reward shaping."""
         return 0.0
 
+    def simplified(self, state: Any, difficulty: Any, rng: Any) -> Any:
+        """Return an easier form of a first state, for a curriculum. `difficulty` is 0 for the easiest, and 1 for itself."""
+        return state
+
 
 class Labels(NamedTuple):
     """A solver's exact labels for N positions, from which a network can learn to imitate it.
@@ -326,6 +330,10 @@ class Problem(ABC, Generic[S]):
 
     def play_data(self) -> Mapping[str, NDArray[Any]] | None:
         """Return a data set for offline learning (`observations`, `actions`, `terminals`), if there is one."""
+        return None
+
+    def goal_features(self) -> Sequence[int] | None:
+        """Return the indices of the numbers in an observation that decide whether a goal is met, if they are known."""
         return None
 
     def batched(self) -> BatchedRules | None:

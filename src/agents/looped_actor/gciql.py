@@ -10,15 +10,11 @@ otherwise -1. One gradient step lowers the sum of three losses, each of which re
 Shapes in comments use B for a batch, O for the size of an observation, and A for that of an action.
 """
 
-import hashlib
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, SupportsFloat
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,19 +23,18 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 from numpy.typing import NDArray
 
-from harness import InputError, Json, TrainingJob
+from harness import Json, TrainingJob
 
-from ..training.jax_learner import DEVICE_AXIS, JaxLearner, count_parameters
-from .building import make_trunk, write_controller
+from ..training.jax_learner import DEVICE_AXIS
+from .building import make_trunk
 from .model.core import Params
-from .model.networks import GoalActor
+from .model.goals import Actor, GoalActor, MlpActor
+from .offline import OfflineLearner, Play, ValueMlp
 from .settings import GciqlSettings, LoopedActorSettings
 
 Metrics = dict[str, Array]
 
 _N_CRITICS = 2
-_MIN_STD = 0.05
-"""A number that hardly varies in the data must not become huge when it does vary in play."""
 
 
 class Dataset(NamedTuple):
@@ -66,15 +61,7 @@ class TrainState(NamedTuple):
     opt_state: optax.OptState
 
 
-def obs_statistics(obs: NDArray[Any], *, standardise: bool) -> dict[str, NDArray[np.float32]]:
-    """Return the mean and standard deviation that observations are normalised with, or else 0 and 1."""
-    size = obs.shape[1]
-    mean = obs.mean(0, np.float64) if standardise else np.zeros(size)
-    std = np.maximum(obs.std(0, np.float64), _MIN_STD) if standardise else np.ones(size)
-    return {"mean": mean.astype(np.float32), "std": std.astype(np.float32)}
-
-
-def make_dataset(play: Mapping[str, NDArray[Any]], statistics: Mapping[str, NDArray[np.float32]]) -> Dataset:
+def make_dataset(play: Play, statistics: Mapping[str, NDArray[np.float32]]) -> Dataset:
     is_final = play["terminals"].astype(bool)
     rows, episode_ends = np.flatnonzero(~is_final).astype(np.int32), np.flatnonzero(is_final).astype(np.int32)
     obs = (play["observations"].astype(np.float32) - statistics["mean"]) / statistics["std"]
@@ -104,25 +91,12 @@ def sample_batch(dataset: Dataset, key: Array, settings: GciqlSettings) -> Batch
     )
 
 
-class ValueMlp(nn.Module):
-    """An MLP with LayerNorm that maps its concatenated inputs to one number. It serves as V and as Q."""
-
-    hidden: Sequence[int]
-
-    @nn.compact
-    def __call__(self, *inputs: Array) -> Array:
-        x, kernel_init = jnp.concatenate(inputs, -1), nn.initializers.glorot_uniform()
-        for size in self.hidden:
-            x = nn.LayerNorm()(nn.gelu(nn.Dense(size, kernel_init=kernel_init)(x)))
-        return nn.Dense(1, kernel_init=kernel_init)(x)[..., 0]
-
-
 @dataclass(frozen=True)
 class Gciql:
     """The algorithm, as pure functions."""
 
     settings: GciqlSettings
-    actor: GoalActor
+    actor: Actor
 
     @property
     def mlp(self) -> ValueMlp:
@@ -200,23 +174,10 @@ class Gciql:
         return TrainState(params, target_params, opt_state), metrics
 
 
-_DATASET_HASH_FILE = "play.sha256"
-_SOLUTION = '''"""A looped actor, trained by GCIQL. `model/options.py` has what can be changed at scoring time."""
-
-from pathlib import Path
-
-from model.controllers import GoalController
-
-
-def get_controller():
-    return GoalController(Path(__file__).parent)
-'''
-
-
-class GciqlLearner(JaxLearner):
+class GciqlLearner(OfflineLearner):
     """Runs `Gciql` for the harness. One of its updates is `updates_per_call` gradient steps in one compiled call."""
 
-    unit = "updates"
+    noise = 1.0
     renamed_since_format_1 = (("^targets/", "target_params/"), ("^optimiser/", "opt_state/"))
 
     def __init__(self, job: TrainingJob[LoopedActorSettings]) -> None:
@@ -226,63 +187,38 @@ class GciqlLearner(JaxLearner):
         self.steps_per_update = max(n for n in range(1, settings.updates_per_call + 1) if settings.updates % n == 0)
         self.updates = settings.updates // self.steps_per_update
 
-        if (play := job.problem.play_data()) is None:
-            raise InputError(f"the task {job.problem.task} has no recorded play. Choose one that has.")
-        obs_size, action_size = play["observations"].shape[1], play["actions"].shape[1]
-        _check_observations(job, obs_size)
-        self._obs_statistics = obs_statistics(play["observations"], standardise=settings.standardise)
-        dataset = make_dataset(play, self._obs_statistics)
-        self._dataset_sha256 = hashlib.sha256(b"".join(hashlib.sha256(x).digest() for x in dataset)).hexdigest()
+        dataset = make_dataset(self.load_play(standardise=settings.standardise), self.obs_statistics)
+        self.hash_dataset(dataset)
         self._dataset = self.replicated(dataset)
 
-        paired = settings.tokenizer == "paired" or (settings.tokenizer == "auto" and "puzzle" in job.problem.task)
-        self._gciql = Gciql(settings, GoalActor(make_trunk(job.settings), paired, obs_size, action_size))
+        actor: Actor = MlpActor(tuple(settings.hidden), len(self.goal_mask), self.action_size)
+        self._tokenizer = {}
+        if settings.actor == "looped":
+            paired = settings.tokenizer == "paired" or (settings.tokenizer == "auto" and "puzzle" in job.problem.task)
+            actor = GoalActor(make_trunk(job.settings), paired, len(self.goal_mask), self.action_size)
+            self._tokenizer = {"tokenizer": "paired" if paired else "scalar"}
+        self.policy, self._gciql = actor, Gciql(settings, actor)
         init_key, self._batch_key = jax.random.split(self.key)
         self.state = self.replicated(jax.jit(self._gciql.init)(init_key))
         self._compiled_train = jax.jit(self._train, donate_argnums=0)
 
     def update(self, number: int) -> Mapping[str, SupportsFloat]:
+        self.fit_schedule(number)
         steps = np.arange(self.steps_per_update, dtype=np.uint32) + number * self.steps_per_update
         self.state, metrics = self._compiled_train(self.state, self._dataset, steps)
         return dict(metrics)
 
     def _train(self, state: TrainState, dataset: Dataset, steps: Array) -> tuple[TrainState, Metrics]:
+        mask = self.goal_mask
+
         def train_step(state: TrainState, step: Array) -> tuple[TrainState, Metrics]:
             batch = sample_batch(dataset, jax.random.fold_in(self._batch_key, step), self._settings)
+            batch = batch._replace(value_goal=batch.value_goal * mask, actor_goal=batch.actor_goal * mask)
             return self._gciql.update(self.mesh, state, batch)
 
         state, metrics = jax.lax.scan(train_step, state, steps)
         return self.replicated(state), jax.tree.map(jnp.mean, metrics)
 
-    def save(self, folder: Path) -> None:
-        super().save(folder)
-        (folder / _DATASET_HASH_FILE).write_text(self._dataset_sha256)
-
-    def restore(self, folder: Path) -> None:
-        if (folder / _DATASET_HASH_FILE).read_text() != self._dataset_sha256:
-            raise InputError("the play data is not what this run began with. Put that back, or start a new run.")
-        super().restore(folder)
-
-    def export(self, folder: Path) -> None:
-        settings = {"actor": asdict(self._gciql.actor), "greedy": self.job.settings.play.greedy}
-        weights = {"actor": self.state.params["actor"], "inputs": self._obs_statistics}
-        write_controller(folder, {"solution.py": _SOLUTION}, settings, weights)
-
     def facts(self) -> dict[str, Json]:
-        return super().facts() | {
-            "algorithm": "gciql",
-            "arm": self.job.settings.arm,
-            "tokenizer": "paired" if self._gciql.actor.paired else "scalar",
-            "parameters": count_parameters(self.state.params["actor"]),
-            "transitions": len(self._dataset.transition_rows),
-            "play_sha256": self._dataset_sha256,
-        }
-
-
-def _check_observations(job: TrainingJob[LoopedActorSettings], size: int) -> None:
-    """Refuse a game whose observations don't match the data. The controller would fail only after all the training."""
-    (start,) = job.training_starts(1, draw=0)
-    with closing(job.problem.new_game(start, 0)) as game:
-        frame, _, info = game.observe()
-    if not all(isinstance(vector, list) and len(vector) == size for vector in (frame, info.get("goal"))):
-        raise InputError(f"GCIQL needs `frame` and `info['goal']` to be lists of {size} numbers, as in the play data.")
+        transitions = len(self._dataset.transition_rows)
+        return super().facts() | {"algorithm": "gciql", "transitions": transitions} | self._tokenizer

@@ -19,16 +19,17 @@ import optax
 from jax import Array
 from jax.sharding import PartitionSpec
 
-from harness import BatchedRules, Json, TrainingJob
+from harness import BatchedRules, InputError, Json, TrainingJob
 
 from ..training.jax_learner import DEVICE_AXIS, JaxLearner, count_parameters
 from ..training.starts import RenewedStarts
-from .building import check_fit, grid_of, initial_weights, make_cell_network, make_trunk, write_grid_controller
+from .building import check_fit, grid_of, initial_weights, make_cell_network, make_symmetry, make_trunk, write_grid_controller
 from .envs import Env, EnvState, RunningMeanStd, StepResult, make_encoder, reset
 from .model.cells import CellNetwork
 from .model.core import Params, PyTree
 from .model.networks import LOOPED, GridActorCritic, Prediction
 from .settings import LoopedActorSettings, PpoSettings
+from .symmetry import Symmetry
 
 Metrics = dict[str, Array]
 
@@ -66,6 +67,7 @@ class Ppo:
     settings: PpoSettings
     network: GridActorCritic | CellNetwork
     env: Env
+    symmetry: Symmetry | None = None
 
     @property
     def optimiser(self) -> optax.GradientTransformation:
@@ -75,6 +77,8 @@ class Ppo:
     def init(self, key: Array, pool: EnvState) -> TrainState:
         obs = jax.vmap(self.env.observe)(pool.state)
         params, obs_rms = self.network.init(key, obs.shape[-1]), RunningMeanStd.create(obs.shape[1:])
+        if self.symmetry:
+            params = self.symmetry.tie(params)
         if self.settings.normalise == "after_update":
             obs_rms = obs_rms.update(obs)
         return TrainState(params, obs_rms, self.optimiser.init(params))
@@ -160,6 +164,8 @@ class Ppo:
 
         grads, metrics = jax.grad(loss_fn, has_aux=True)(train_state.params)
         grads = jax.lax.pmean(grads, DEVICE_AXIS)
+        if self.symmetry:
+            grads = self.symmetry.average(grads)
         updates, opt_state = self.optimiser.update(grads, train_state.opt_state)
         params = jax.tree.map(lambda param, update: param - learning_rate * update, train_state.params, updates)
         # One overflow must not end a long run, so a step whose gradient is not finite is skipped, and counted.
@@ -286,7 +292,11 @@ class PpoLearner(JaxLearner):
         frames = jax.eval_shape(jax.vmap(rules.frame), self._pool.state)
         self._frame_shape, obs_shape = frames.shape[1:], jax.eval_shape(jax.vmap(encode), frames).shape[1:]
         loaded = initial_weights(job)
-        self._ppo = ppo = Ppo(settings, self._make_network(obs_shape, loaded), Env(rules, settings, encode))
+        network, symmetry = self._make_network(obs_shape, loaded), make_symmetry(job.settings, rules, obs_shape)
+        self._ppo = ppo = Ppo(settings, network, Env(rules, settings, encode), symmetry)
+        if settings.curriculum and type(rules).simplified is BatchedRules.simplified:
+            raise InputError(f"{job.problem.settings.name} has no easier starts. Leave agent.ppo.curriculum out.")
+        self._simplified = jax.jit(jax.vmap(rules.simplified, in_axes=(0, None, 0)))
 
         init_key, reset_key, self._update_key = jax.random.split(self.key, 3)
         train_state = jax.jit(ppo.init)(init_key, self._pool)
@@ -314,10 +324,14 @@ class PpoLearner(JaxLearner):
             self._use_pool(starts)
         if settings.reset_every and number % settings.reset_every == 0:
             env_state = self._reset(reset_key)
+        pool = self._pool
+        if progress < settings.curriculum:
+            keys = jax.random.split(reset_key, len(pool.steps_left))
+            pool = pool._replace(state=self._simplified(pool.state, progress / settings.curriculum, keys))
         learning_rate = settings.learning_rate * (1 - progress if settings.anneal else 1.0)
         env_keys = jax.random.split(rollout_key, settings.envs)
         train_state, env_state, metrics = self._update(
-            train_state, env_state, self._pool, env_keys, shuffle_key, learning_rate
+            train_state, env_state, pool, env_keys, shuffle_key, learning_rate
         )
         self.state = {"train_state": train_state, "env_state": env_state}
         return {name: float(metrics[name]) for name in (*_HEADLINE_METRICS, *metrics)}

@@ -17,6 +17,7 @@ from harness import Settings, TrainerSettings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+ActorKind = Literal["looped", "mlp"]
 
 
 class NetworkSettings(Settings):
@@ -67,11 +68,11 @@ class PlaySettings(Settings):
     greedy: bool = True
     """Whether the controller takes the likeliest action. If not, it samples one."""
     mask: bool | None = None
-    """Whether the controller masks actions, as `ppo.mask` does. With null it plays as it was trained (not GCIQL)."""
+    """Whether the controller masks actions, as `ppo.mask` does. With null it plays as it was trained (grids only)."""
     avoid_cycles: bool = False
-    """Whether, in a frame that it has seen before, it chooses among the actions tried there least (not GCIQL)."""
+    """Whether, in a frame that it has seen before, it chooses among the actions tried there least (grids only)."""
     search: NonNegativeInt = 0
-    """The most nodes that Levin tree search expands at the start of an episode. With 0 there is none (not GCIQL)."""
+    """The most nodes that Levin tree search expands at the start of an episode. With 0 there is none (grids only)."""
 
     def for_controller(self, *, trained_with_mask: bool) -> dict[str, bool | int]:
         """Return the default options of the exported controller."""
@@ -113,6 +114,8 @@ class PpoSettings(Settings):
     """The number of rollouts after which new starts are drawn. With null they never are."""
     episode_steps: PositiveInt | None = None
     """Training episodes are truncated after this many steps. With null, only the problem's own limit applies."""
+    curriculum: Share = 0.0
+    """The share of training over which starts go from their easiest form to their own, if the problem has such forms."""
     token_radius: Annotated[int, Field(ge=0, le=5)] = 0
     """A cell's token also sees the cells within this many rows and columns. Above 0, the network learns sooner."""
     readout: Literal["token", "agent"] = "token"
@@ -182,6 +185,8 @@ class ImitationSettings(Settings):
 class GciqlSettings(Settings):
     """GCIQL. The defaults are the published ones."""
 
+    actor: ActorKind = "looped"
+    """The actor: the network that `agent.arm` names, or OGBench's own MLP with the sizes of `hidden`."""
     tokenizer: Literal["auto", "scalar", "paired"] = "auto"
     """Whether each number of the state and the goal is a token, or each pair is. `auto` pairs on puzzles only."""
     updates: PositiveInt = 1_000_000
@@ -218,21 +223,63 @@ class GciqlSettings(Settings):
         return self
 
 
+class HierarchicalSettings(Settings):
+    """The learner with two levels, whose subgoals are events in the recorded play."""
+
+    high: ActorKind = "mlp"
+    """The network that chooses subgoals: an MLP with the sizes of `hidden`, or the one that `agent.arm` names."""
+    low: ActorKind = "mlp"
+    """The network that acts, from the same two."""
+    hidden: list[PositiveInt] = Field(default=[256, 256], min_length=1)
+    """The sizes of the hidden layers of the value network, and of each level that is an MLP."""
+    chunk: Annotated[int, Field(ge=1, le=64)] = 4
+    """The number of actions that the low level gives at once, and that are played before it decides again."""
+    noise: NonNegativeFloat = 0.1
+    """The standard deviation of the actions, in play that is not greedy."""
+    updates: NonNegativeInt = 10_000
+    """The number of gradient steps, in whole calls. A time limit lowers it."""
+    batch_size: PositiveInt = 256
+    """The number of rows of play in a gradient step."""
+    learning_rate: Positive = 2e-3
+    """Adam's first learning rate, which falls linearly to zero."""
+    weight_decay: NonNegativeFloat = 0.1
+    """The decoupled weight decay of all networks."""
+    discount: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    """The discount factor (gamma), for each event."""
+    expectile: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    """The expectile of the value's regression on its targets."""
+    alpha: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 5.0
+    """The inverse temperature of the advantages that weight the high level's examples. With 0 it only clones."""
+    target_rate: Annotated[float, Field(gt=0, le=1)] = 0.02
+    """The rate of the target value network's Polyak averaging."""
+    updates_per_call: PositiveInt = 100
+    """The gradient steps in one compiled call, between which the run can report, save or stop."""
+
+
 class LoopedActorSettings(TrainerSettings):
     """The settings of `agent=looped_actor`."""
 
-    algorithm: Literal["auto", "ppo", "gciql", "imitation"] = "auto"
+    algorithm: Literal["auto", "ppo", "gciql", "imitation", "hierarchical"] = "auto"
     """The learning algorithm. `auto` is PPO if the problem has a JAX form, and otherwise GCIQL on its recorded play."""
     arm: Literal["looped", "iso_flops", "iso_param"] = "looped"
     """The architecture: one core in a loop that halts, a stack of `halting.cap` cores, or one core called once."""
     init_from: str | None = None
     """A run, a task or a controller of this agent whose weights training starts from (PPO and imitation)."""
+    goal_features: Literal["state", "oracle"] = "state"
+    """What a learner from recorded play knows of a goal: its whole state, or the numbers that the problem says count."""
     network: NetworkSettings = NetworkSettings()
     halting: HaltingSettings = HaltingSettings()
     play: PlaySettings = PlaySettings()
     ppo: PpoSettings = PpoSettings()
     gciql: GciqlSettings = GciqlSettings()
     imitation: ImitationSettings = ImitationSettings()
+    hierarchical: HierarchicalSettings = HierarchicalSettings()
+
+    @property
+    def loops_offline(self) -> bool:
+        """Whether a learner from recorded play uses the network that `arm` names, and not MLPs alone."""
+        levels = self.hierarchical.high, self.hierarchical.low
+        return "looped" in (levels if self.algorithm == "hierarchical" else [self.gciql.actor])
 
     @field_validator("init_from")
     @classmethod

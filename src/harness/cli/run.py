@@ -95,6 +95,8 @@ def _score_rows(summary: dict[str, Any], record: dict[str, Any]) -> Iterator[tup
     yield "Sandbox", summary["sandbox"] or "NONE (sandbox=false): nothing kept the controller from cheating"
     if summary.get("solver_labels"):
         yield "Labels", "it was trained on a solver's exact labels, so this is no result of reinforcement learning"
+    if summary.get("oracle_goals"):
+        yield "Goals", "its trainer was told which numbers of an observation they are about"
     if stop_reason := record.get("stop_reason"):
         example = ", and was given the problem's example controller" if summary["example_given"] else ""
         yield "Agent", f"stopped by {stop_reason}{example}"

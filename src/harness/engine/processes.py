@@ -17,11 +17,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn, TypeVar
 
+from harness.errors import PlayfieldError
 from harness.problem import Problem
 from harness.settings import ProblemSettings
+from harness.util.machine import core_count, memory_mb
 
 SECONDS_WORTH_A_PROCESS = 1.5
 """One more process is started for this much work that is waiting."""
@@ -32,6 +34,7 @@ _PR_SET_PDEATHSIG = 1
 _START = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import main; main()"
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Backlog(Iterator[T]):
@@ -150,6 +153,52 @@ class EngineProcess:
     def close(self, *, at_once: bool = False) -> None:
         self.dismiss()
         self.wait(0 if at_once else _SECONDS_TO_EXIT)
+
+
+def map_on_cores(function: Callable[[T], R], pieces: Sequence[T], megabytes: int) -> Iterator[tuple[T, R]]:
+    """Yield each piece with `function`'s result, in any order, from a process on each core.
+
+    Everything is pickled, so this is for trusted work in pieces of a second or more. `megabytes` is what one process
+    needs. Unlike those of a `ProcessPoolExecutor`, the processes end with their parent, however it ends.
+    """
+    count, waiting = min(core_count(), len(pieces) // 2, memory_mb() // (2 * megabytes)), deque(pieces)
+    if count < 2:
+        yield from ((piece, function(piece)) for piece in pieces)
+        return
+    with ExitStack() as processes:
+        busy: dict[Any, T] = {}
+
+        def assign(channel: Connection) -> None:
+            if waiting:
+                busy[channel] = waiting.popleft()
+                channel.send(busy[channel])
+
+        try:
+            for _ in range(count):
+                process = EngineProcess(pickle.dumps((_serve_calls, function)), channels=1)
+                processes.callback(process.close, at_once=True)
+                assign(process.channels[0])
+            while busy:
+                channel: Any = wait(busy)[0]
+                if isinstance(reply := channel.recv(), str):
+                    raise PlayfieldError(f"a process that shared the work failed: {reply}")
+                piece = busy.pop(channel)
+                assign(channel)
+                yield piece, reply[0]
+        except (EOFError, ConnectionError):
+            raise PlayfieldError("a process that shared the work was killed. Free some memory, and resume.") from None
+
+
+def _serve_calls(channels: Sequence[Connection], function: Callable[[Any], Any]) -> None:
+    """In an engine process: answer each piece with its result in a tuple, or with an error as a string."""
+    while True:
+        piece = channels[0].recv()
+        try:
+            reply = (function(piece),)
+        except Exception as error:
+            channels[0].send(f"{type(error).__name__}: {error}")
+        else:
+            channels[0].send(reply)
 
 
 def main() -> NoReturn:

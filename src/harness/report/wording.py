@@ -16,6 +16,7 @@ MARKS = {
     "not_held_out": "its starts were not held out from the agent",
     "example_given": "the agent was given the example controller",
     "solver_labels": "it was trained on a solver's exact labels, so it is no result of reinforcement learning",
+    "oracle_goals": "its trainer was told which numbers of an observation the goals are about",
     "test_sent": "its model played the episodes itself, so its provider was sent the test starts",
     "floor": "it is random play, which is a reference and has no rank",
     "suite_changed": "it ran the suite on other terms than the suite's own",

@@ -192,6 +192,7 @@ def _of_task(record: RunRecord, name: str) -> Origin:
         split=str(config["controller"].get("split")),
         holds_out=task.held_out is None or "test" in task.held_out,
         solver_labels=bool(task.solver_labels),
+        oracle_goals=bool(task.oracle_goals),
     )
 
 
@@ -207,6 +208,7 @@ def _of_lone_score(folder: Path, score: Summary) -> Origin:
         split=score.split,
         holds_out=score.held_out or score.split != "test",
         solver_labels=bool(score.solver_labels),
+        oracle_goals=bool(score.oracle_goals),
     )
 
 

@@ -291,6 +291,8 @@ def _check_origins(run: Run, problem: Problem[Any], splits: Splits) -> None:
     """Record which splits the controller or its starting model may have seen, and say so before any work is done."""
     if any(origin.solver_labels for origin in run.folder.record.origins or ()):
         run.folder.update_task(problem.task, solver_labels=True)
+    if any(origin.oracle_goals for origin in run.folder.record.origins or ()):
+        run.folder.update_task(problem.task, oracle_goals=True)
     if seen := seen_before(run.folder.record.origins or (), problem, splits, run.key, run.settings.controller):
         run.folder.update_task(problem.task, seen_before=seen)
         if reason := seen.get(run.settings.controller.split):

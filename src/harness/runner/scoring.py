@@ -265,6 +265,7 @@ class Scorer:
             sandbox=run.backend.name,
             example_given=self.example_given,
             solver_labels=run.folder.record.tasks[problem.task].solver_labels,
+            oracle_goals=run.folder.record.tasks[problem.task].oracle_goals,
             controller_sha256=snapshot.sha256,
             key_fingerprint=run.key.fingerprint,
             **self._facts,

@@ -160,6 +160,7 @@ class RunCheck:
         if is_on_the_finals_list(score):
             expected["example_given"] = record.example_given
             expected["solver_labels"] = record.solver_labels
+            expected["oracle_goals"] = record.oracle_goals
         yield from differences(summary, expected)
 
     def transcript_failures(self, task: str, depth: Depth) -> Iterator[str]:

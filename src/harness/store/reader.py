@@ -333,6 +333,7 @@ class StoredTask(StoredFiles):
             "live_game": final and final.live,
             "example_given": (final or self.parsed).example_given,
             "solver_labels": (final or self.parsed).solver_labels,
+            "oracle_goals": (final or self.parsed).oracle_goals,
             "test_sent": self.parsed.test_sent_to,
         }
         return [mark for mark, is_true in applies.items() if is_true]

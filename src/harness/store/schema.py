@@ -96,6 +96,8 @@ class TaskRecord(_Record, frozen=True, kw_only=True):
     example_given: bool | None = None
     solver_labels: bool | None = None
     """True once its trainer has asked for a solver's labels, or if one of its origins had them."""
+    oracle_goals: bool | None = None
+    """The same for the numbers of an observation that goals are about."""
     agent: dict[str, Any] | None = None
     """What the agent says of itself, under any names that it likes."""
     test_sent_to: list[str] | None = None
@@ -134,6 +136,7 @@ class Origin(msgspec.Struct, kw_only=True):
     split: str = "test"
     holds_out: bool = True
     solver_labels: bool = False
+    oracle_goals: bool = False
     fault: str | None = None
     """Why nothing that comes from it is held out, under any settings."""
 
@@ -275,6 +278,7 @@ class Summary(_Record, frozen=True, kw_only=True):
     sandbox: str | bool
     example_given: bool
     solver_labels: bool | None = None
+    oracle_goals: bool | None = None
     controller_sha256: str
     key_fingerprint: str
     rules_version: int

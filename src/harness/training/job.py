@@ -194,6 +194,11 @@ class TrainingJob(Generic[S]):
         with ThreadPoolExecutor(core_count()) as pool:
             return [labels for labels in pool.map(self.problem.labels, starts, seeds) if labels is not None]
 
+    def goal_features(self) -> Sequence[int]:
+        """Return the problem's `goal_features`. From then on, the run is marked as one that was told them."""
+        self._channel.call("goal_features")
+        return self.problem.goal_features() or ()
+
     def seconds_left(self) -> float | None:
         """Return what is left of the task's time limit, or None if it has none."""
         seconds: float | None = self._channel.call("budget")["seconds_left"]

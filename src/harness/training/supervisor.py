@@ -295,6 +295,9 @@ class Supervisor:
     def on_labels(self) -> None:
         sandbox_of(self._session).task.update(solver_labels=True)
 
+    def on_goal_features(self) -> None:
+        sandbox_of(self._session).task.update(oracle_goals=True)
+
     def on_note(self, text: str) -> None:
         self._say(text)
         self._session.record("notice", text=text)

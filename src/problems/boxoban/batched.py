@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -88,3 +89,11 @@ class BatchedSokoban(BatchedRules):
         boxes, free = state.cells == BOX, (state.cells == GOAL) | (state.cells == PLAYER_ON_GOAL)
         pushes, steps = (_distances_to(free) * boxes).sum(), _distances_to(boxes).ravel()[state.player] - 1
         return jnp.where(state.loose > 0, -_PUSH_WEIGHT * pushes - _STEP_WEIGHT * steps, 0.0)
+
+    def simplified(self, state: State, difficulty: Array, rng: Array) -> State:
+        """Keep one loose box, and each other with the probability `difficulty`. The level stays solvable."""
+        is_loose = state.cells == BOX
+        draws = jnp.where(is_loose, jax.random.uniform(rng, is_loose.shape), 1)
+        # The least draw is rescaled away, so that the others are uniform again.
+        is_removed = is_loose & (draws - draws.min() > difficulty * (1 - draws.min()))
+        return State(jnp.where(is_removed, FLOOR, state.cells), state.player, state.loose - is_removed.sum())

@@ -4,13 +4,13 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harness import InputError, progress, scratch_folder
+from harness import InputError, map_on_cores, progress, scratch_folder
 
 from . import play_files
 from .game import make_environment
@@ -21,26 +21,40 @@ VERSION = 1
 """Raise this whenever an episode would come out differently, so that cached episodes are not mixed with new ones."""
 EPISODE_ROWS = 1001
 _ATTEMPTS = 100
+_MB_PER_PROCESS = 500
 
 _global_generator = threading.Lock()
 
 
 def collect(task: Task, episodes: int, folder: Path) -> PlayData:
-    """Collect episodes of play. Each is saved in `folder` as it ends, so that a later call goes on from there."""
+    """Collect episodes of play on every core. Each is saved in `folder`, so that a later call goes on from there."""
     folder.mkdir(parents=True, exist_ok=True)
-    env = cache(partial(make_environment, task, mode="data_collection", terminate_at_goal=False))
-    parts = []
+    paths, parts = [folder / f"{number:05}.npz" for number in range(episodes)], {}
     with progress(f"Collecting {task.name} play (episodes)", episodes) as advance:
-        for number in range(episodes):
-            path, episode = folder / f"{number:05}.npz", None
+        for number, path in enumerate(paths):
             with suppress(InputError):  # Missing or damaged.
-                episode = play_files.read(path, task)
-            if episode is None:
-                episode = _usable_episode(task, env(), number)
-                _save(episode, path)
-            parts.append(episode)
+                parts[number] = play_files.read(path, task)
+                advance(1)
+        missing = [number for number in range(episodes) if number not in parts]
+        for number, episode in map_on_cores(_Collector(task), missing, _MB_PER_PROCESS):
+            _save(episode, paths[number])
+            parts[number] = episode
             advance(1)
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return {name: np.concatenate([parts[number][name] for number in range(episodes)]) for name in parts[0]}
+
+
+class _Collector:
+    """Plays episodes by their numbers, in an environment that it makes when it is first called."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    @cached_property
+    def _env(self) -> Any:
+        return make_environment(self._task, mode="data_collection", terminate_at_goal=False)
+
+    def __call__(self, number: int) -> PlayData:
+        return _usable_episode(self._task, self._env, number)
 
 
 def _save(episode: dict[str, Any], path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Plays all four tasks from the observation and the goal alone: pick and place, press, pull and slide.
+"""Plays every task from the observation and the goal alone: pick and place, press, pull and slide.
 
 Each skill is a generator that yields an action a step. After every skill the plan is made again from what is seen,
 so a dropped cube or a missed button is simply tried again.
@@ -16,7 +16,7 @@ Vector = NDArray[np.float64]
 Skill = Iterator[list[float]]
 
 # Cubes and buttons, by the length of an observation.
-OBJECTS = {37: (2, 0), 46: (3, 0), 55: (0, 9), 40: (1, 2)}
+OBJECTS = {28: (1, 0), 37: (2, 0), 46: (3, 0), 55: (0, 9), 40: (1, 2)}
 OPEN, AJAR, SHUT = 0.0, 0.45, 1.0
 QUARTER_TURN = math.pi / 2
 CUBE_SIDE, NEAR_ENOUGH = 0.04, 0.03

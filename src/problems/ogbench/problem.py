@@ -24,7 +24,7 @@ class OGBenchSettings(ProblemSettings):
     training_only: ClassVar[tuple[str, ...]] = ("data", "play_source", "play_episodes")
 
     max_steps: PositiveInt | None = None
-    """An episode ends after this many steps. With null, the benchmark's own limit holds, from 500 to 1,000."""
+    """An episode ends after this many steps. With null, the benchmark's own limit holds, from 200 to 1,000."""
     play_episodes: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """A trainer gets this many episodes of play data. With null it gets all of a file's, or 100 collected ones."""
     play_source: Literal["auto", "file", "collected"] = "auto"
@@ -36,7 +36,7 @@ class OGBenchSettings(ProblemSettings):
 
 
 class OGBench(Problem[OGBenchSettings]):
-    """A robot arm in MuJoCo. Tasks: cube_double, cube_triple, puzzle_3x3, scene."""
+    """A robot arm in MuJoCo. Tasks: cube_single, cube_double, cube_triple, puzzle_3x3, scene."""
 
     settings_class = OGBenchSettings
     extra = Extra("ogbench", ("ogbench", "mujoco", "dm_control", "gymnasium"))
@@ -104,6 +104,9 @@ class OGBench(Problem[OGBenchSettings]):
 
         versions = {name: metadata.version(name) for name in ("ogbench", "mujoco")}
         return versions | {"arithmetic": arithmetic_fingerprint(self._task)}
+
+    def goal_features(self) -> list[int]:
+        return self._task.goal_features
 
     def play_data(self) -> Mapping[str, NDArray[Any]]:
         """Return the play data of `problem.data`, or else the fetched data set, or else the package's oracles."""

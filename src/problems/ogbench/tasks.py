@@ -1,9 +1,9 @@
-"""The four tasks: their observations, their starts, and what an agent is told. Nothing here needs MuJoCo."""
+"""The tasks: their observations, their starts, and what an agent is told. Nothing here needs MuJoCo."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from random import Random
 from typing import NamedTuple, TypedDict
 from weakref import WeakKeyDictionary
@@ -50,10 +50,22 @@ class Task:
         slides = 2 * SLIDE_NUMBERS * self.has_drawer_and_window
         return ARM_NUMBERS + CUBE_NUMBERS * self.cubes + BUTTON_NUMBERS * len(self.buttons) + slides
 
+    @property
+    def goal_features(self) -> list[int]:
+        """The indices of the cubes' positions, the buttons' states and the slides: the package's `use_oracle_rep`."""
+        objects = [
+            *[(CUBE_NUMBERS, (0, 1, 2))] * self.cubes,
+            *[(BUTTON_NUMBERS, (1,))] * len(self.buttons),
+            *[(SLIDE_NUMBERS, (0,))] * 2 * self.has_drawer_and_window,
+        ]
+        firsts = accumulate((size for size, _ in objects), initial=ARM_NUMBERS)
+        return [first + index for first, (_, indices) in zip(firsts, objects, strict=False) for index in indices]
+
 
 TASKS = {
     task.name: task
     for task in (
+        Task("cube_single", 200, cubes=1, p_stack_range=(0.0, 0.0)),
         Task("cube_double", 500, cubes=2, p_stack_range=(0.0, 0.25)),
         Task("cube_triple", 1000, cubes=3, published_episodes=3000, p_stack_range=(0.05, 0.35)),
         Task("puzzle_3x3", 500, buttons=[(x, y, 0.125) for x in (0.325, 0.425, 0.525) for y in (-0.1, 0.0, 0.1)]),

@@ -23,7 +23,8 @@ from safetensors.flax import load_file
 
 from .cells import CellNetwork
 from .core import Params
-from .networks import LOOPED, MASKED_LOGIT, GoalActor, GridActorCritic, Trunk, mask_no_ops, one_hot_planes
+from .goals import Actor, GoalActor, Hierarchy, MlpActor
+from .networks import LOOPED, MASKED_LOGIT, GridActorCritic, Trunk, mask_no_ops, one_hot_planes
 from .options import HALTING_OPTIONS, check_options
 from .search import levin_tree_search
 
@@ -165,21 +166,26 @@ class CellController(GridController):
 
 
 class GoalController:
-    """The controller of a `GoalActor`, which acts on the state and the goal."""
+    """Plays a policy of `goals.py`, which acts on the state and the goal. Several actions at once make a plan."""
 
     def __init__(self, folder: Path) -> None:
         _limit_jax_resources()
-        saved = _read_settings(folder)
-        options = _read_options({"greedy": saved["greedy"]})
-        self._is_greedy = options["greedy"]
-        actor = GoalActor(**{**saved["actor"], "trunk": _make_trunk(saved["actor"]["trunk"], options)})
+        saved, weights = _read_settings(folder), load_weights(folder / WEIGHTS_FILE)
+        options, fields = _read_options({"greedy": saved["greedy"]}), saved["actor"]
+        self._action_size, self._noise = saved["action_size"], 0.0 if options["greedy"] else saved["noise"]
+        levels = {name: _make_actor(fields[name], options) for name in ("high", "low") if name in fields}
+        policy = Hierarchy(**fields | levels) if levels else _make_actor(fields, options)
+        loops = any(isinstance(actor, GoalActor) for actor in (policy, *levels.values()))
+        if not loops and (unused := options.keys() & set(HALTING_OPTIONS)):
+            raise ValueError(f"an MLP does not halt. Leave controller.options.{min(unused)} out.")
 
         def predict(weights: Params, obs_and_goal: Array, row_mask: Array) -> tuple[Array, Array]:
-            normalised = (obs_and_goal - weights["inputs"]["mean"]) / weights["inputs"]["std"]
-            return actor(weights["actor"], normalised[:, 0], normalised[:, 1], row_mask)
+            inputs = weights["inputs"]
+            normalised = (obs_and_goal - inputs["mean"]) / inputs["std"]
+            return policy(weights["actor"], normalised[:, 0], normalised[:, 1] * inputs["goal_mask"], row_mask)
 
-        self._predict = partial(jax.jit(predict), load_weights(folder / WEIGHTS_FILE))
-        self._act_block([[[0.0] * actor.observation_size] * 2])
+        self._predict = partial(jax.jit(predict), weights)
+        self._act_block([[[0.0] * len(weights["inputs"]["mean"])] * 2])
 
     def act_batch(self, observations: Sequence[Any]) -> list[dict[str, Any]]:
         pairs = [[obs.frame, obs.info["goal"]] for obs in observations]
@@ -190,10 +196,10 @@ class GoalController:
         count = len(pairs)
         padded = np.pad(np.array(pairs, np.float32), ((0, _GOAL_BLOCK - count), (0, 0), (0, 0)))
         means, depths = (np.asarray(x)[:count] for x in self._predict(padded, np.arange(_GOAL_BLOCK) < count))
-        actions = np.clip(means if self._is_greedy else np.random.normal(means), -1, 1)
+        plans = np.random.normal(means, self._noise).clip(-1, 1).reshape(count, -1, self._action_size)
         return [
-            {"action": action, "notes": {"depth": depth}}
-            for action, depth in zip(actions.tolist(), depths.tolist(), strict=True)
+            {"plan": plan, "notes": {"depth": depth}}
+            for plan, depth in zip(plans.tolist(), depths.tolist(), strict=True)
         ]
 
 
@@ -223,6 +229,12 @@ def _make_trunk(saved: dict[str, Any], options: dict[str, Any]) -> Trunk:
     if changes and trunk.arm != LOOPED:
         raise ValueError(f"the arm {trunk.arm} does not halt. Leave controller.options.{min(changes)} out.")
     return replace(trunk, halting=replace(trunk.halting, **changes))
+
+
+def _make_actor(saved: dict[str, Any], options: dict[str, Any]) -> Actor:
+    if "trunk" not in saved:
+        return MlpActor(**saved)
+    return GoalActor(**saved | {"trunk": _make_trunk(saved["trunk"], options)})
 
 
 def _limit_jax_resources() -> None:

@@ -1,4 +1,4 @@
-"""The trunk, in its three arms, and the two policies built on it: one for grids and one for state vectors."""
+"""The trunk, in its three arms, and the published policy for grids that is built on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from .core import CoreShape, Params, rms_norm
-from .halting import Halting, Readout, categorical_kl, compact_loop, gaussian_kl, scan_loop
+from .halting import Halting, Readout, categorical_kl, compact_loop, scan_loop
 
 LOOPED, ISO_FLOPS, ISO_PARAM = "looped", "iso_flops", "iso_param"
 MASKED_LOGIT = -1e9
@@ -24,8 +24,7 @@ MASKED_LOGIT = -1e9
 _CHUNKS_PER_BATCH = 8
 _CPU_CHUNK_ELEMENTS = 160_000
 """With a latent of about this size, a CPU's matrix products are efficient and still fit its cache."""
-_EMBEDDING_STD = 0.02
-_HEAD_VARIANCE = 0.01
+EMBEDDING_STD = 0.02
 
 
 @dataclass(frozen=True)
@@ -95,9 +94,6 @@ class Trunk:
         return size
 
 
-# Grids, for PPO.
-
-
 def as_cells(frame: Array) -> Array:
     """Reshape a frame to [H, W, channels]. A flat frame becomes one row."""
     return frame.reshape(1, -1, 1) if frame.ndim < 2 else frame.reshape(*frame.shape[:2], -1)
@@ -137,7 +133,7 @@ class CellTokenizer(nn.Module):
         padded = jnp.pad(obs, ((0, 0), (self.radius,) * 2, (self.radius,) * 2, (0, 0)))
         window = [padded[:, y : y + rows, x : x + columns] for y, x in np.ndindex((2 * self.radius + 1,) * 2)]
         cells = jnp.concatenate([*window, positions], axis=-1).reshape(batch_size, rows * columns, -1)
-        readout = self.param("readout", nn.initializers.normal(_EMBEDDING_STD), (self.width,))
+        readout = self.param("readout", nn.initializers.normal(EMBEDDING_STD), (self.width,))
         cell_tokens = nn.Dense(self.width, name="cell")(cells)
         return jnp.concatenate([jnp.tile(readout, (batch_size, 1, 1)), cell_tokens], axis=1)
 
@@ -197,55 +193,3 @@ class GridActorCritic:
     def _decode(self, params: Params, latent: Array, context: tuple[Array, Array]) -> tuple[Array, Array]:
         logits, value = Heads(self.n_actions, self.actions_per_cell).apply({"params": params}, latent, *context)
         return logits, value
-
-
-# State vectors and goals, for GCIQL.
-
-
-def _action_mean(head: Params, latent: Array, context: None) -> tuple[Array, None]:
-    return rms_norm(latent[:, 0]) @ head["kernel"] + head["bias"], None
-
-
-@dataclass(frozen=True)
-class GoalActor:
-    """A goal-conditioned Gaussian policy whose standard deviation is 1."""
-
-    trunk: Trunk
-    paired: bool
-    """Whether each number of the observation shares a token with the same number of the goal."""
-    observation_size: int
-    action_size: int
-
-    def init(self, key: Array) -> Params:
-        width, keys = self.trunk.shape.width, jax.random.split(key, 6)
-        init_embedding = nn.initializers.normal(_EMBEDDING_STD)
-        tokenizer = {
-            "kernel": nn.initializers.glorot_uniform()(keys[0], (2 if self.paired else 1, width)),
-            "bias": jnp.zeros(width),
-            "positions": init_embedding(keys[1], (self.observation_size, width)),
-            "readout": init_embedding(keys[2], (width,)),
-        }
-        if not self.paired:
-            tokenizer["roles"] = init_embedding(keys[3], (2, width))  # Tells the observation from the goal.
-        init_head = nn.initializers.variance_scaling(_HEAD_VARIANCE, "fan_avg", "uniform")
-        head = {"kernel": init_head(keys[4], (width, self.action_size)), "bias": jnp.zeros(self.action_size)}
-        return {"tokenizer": tokenizer, "trunk": self.trunk.init(keys[5]), "head": head}
-
-    def tokenize(self, tokenizer: Params, obs: Array, goal: Array) -> Array:
-        """Return the readout token, followed by the pairs or by the observation's numbers and then the goal's."""
-
-        def embed(*vectors: Array) -> Array:
-            return jnp.stack(vectors, -1) @ tokenizer["kernel"] + tokenizer["bias"] + tokenizer["positions"]
-
-        if self.paired:
-            tokens = [embed(obs, goal)]
-        else:
-            tokens = [embed(obs) + tokenizer["roles"][0], embed(goal) + tokenizer["roles"][1]]
-        readout = jnp.broadcast_to(tokenizer["readout"], (len(obs), 1, self.trunk.shape.width))
-        return jnp.concatenate([readout, *tokens], axis=1)
-
-    def __call__(self, params: Params, obs: Array, goal: Array, row_mask: Array | None = None) -> tuple[Array, Array]:
-        """Map observations and goals, both [B, observation_size], to unclipped means [B, A] and depths [B]."""
-        readout = Readout(_action_mean, gaussian_kl, params["head"], row_mask=row_mask)
-        latent, depth = self.trunk(params["trunk"], self.tokenize(params["tokenizer"], obs, goal), readout)
-        return _action_mean(params["head"], latent, None)[0], depth
