@@ -12,6 +12,15 @@ problem:
 agent:
   algorithm: hierarchical
   device: cpu
+  # With agent.algorithm=gciql, the flat learner gets the same layers, batches and number of updates.
+  gciql:
+    actor: mlp
+    hidden: [256, 256]
+    updates: 10_000
+    batch_size: 256
+    learning_rate: 0.001
+    target_rate: 0.02
+    standardise: true
 controller:
   n_episodes: 250
   n_valid_episodes: 5

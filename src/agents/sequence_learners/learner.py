@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, SupportsFloat
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from harness import InputError, Json, TrainingJob, python_files
@@ -85,6 +86,9 @@ class SequenceLearner(JaxLearner):
 
     def update(self, number: int) -> Mapping[str, SupportsFloat]:
         state, key = self.state, jax.random.fold_in(self._train_key, number)
+        # The loop's schedules go by its count of steps, which therefore skips those that a time limit has cut.
+        scheduled_step = round(self.fit_schedule(number) * self.schedule.planned) * self.steps_per_update
+        state["collector"] = state["collector"]._replace(step=self.replicated(jnp.int32(scheduled_step)))
         state["train_state"], state["collector"], *results = self._train(
             state["train_state"], state["collector"], self.starts, key
         )

@@ -173,6 +173,7 @@ class CollectorState(NamedTuple):
     buffers: dict[str, ReplayBuffer]
     next_start: Array  # The index of the start that the next reset takes.
     step: Array
+    visits: Array | None = None  # [cells, cells + 1], by the agent's cell and the goal's, if there is a bonus
 
 
 class EpisodeStats(NamedTuple):
@@ -214,7 +215,9 @@ class Loop:
         placeholder = StepResult(*[jnp.zeros(settings.envs, bool)] * 4)
         shapes = jax.eval_shape(self._new_transitions, env_state, progress, placeholder)
         buffers = {name: ReplayBuffer.create(like, settings.replay_size) for name, (like, _) in shapes.items()}
-        return state, CollectorState(env_state, progress, buffers, jnp.int32(settings.envs % n_starts), jnp.int32(0))
+        next_start, n_cells = jnp.int32(settings.envs % n_starts), self.env.spec.n_cells
+        visits = jnp.zeros((n_cells, n_cells + 1)) if settings.exploration.bonus else None
+        return state, CollectorState(env_state, progress, buffers, next_start, jnp.int32(0), visits)
 
     def train(
         self, state: TrainState, collector: CollectorState, starts: EnvState, key: Array, rounds: int
@@ -245,7 +248,7 @@ class Loop:
                 state, metric_sums = carry
                 keys, step = update_keys[index], first_step + (index + 1) * settings.update_every
                 batches = {
-                    name: buffer.sample(keys[number], settings.batch_size)
+                    name: self.with_bonus(buffer.sample(keys[number], settings.batch_size), collector.visits)
                     for number, (name, buffer) in enumerate(collector.buffers.items(), 1)
                 }
                 state, metrics = algorithm.update(state, self.shard(batches), keys[0], step)
@@ -267,6 +270,15 @@ class Loop:
         scheduled = linear_schedule(exploration.first, exploration.last, exploration.share * settings.steps, step)
         return jnp.where(step < settings.learning_starts, 1, scheduled)
 
+    def with_bonus(self, batch: Transition, visits: Array | None) -> Transition:
+        """Add the count-based bonus, as it is now. A plan earns it for each move, so that no length is favoured."""
+        if visits is None:
+            return batch
+        settings = self.algorithm.settings
+        n_moves = jnp.where(batch.discount > 0, (1 - batch.discount) / max(1 - settings.discount, 1e-9), 0)
+        bonus = settings.exploration.bonus * jax.lax.rsqrt(visits[batch.next_obs.agent, batch.next_obs.goal].clip(1))
+        return batch._replace(reward=batch.reward + n_moves * bonus)
+
     def collect_step(
         self, collector: CollectorState, new_plan: Plan, starts: EnvState, key: Array, stats: EpisodeStats
     ) -> tuple[CollectorState, EpisodeStats]:
@@ -274,7 +286,9 @@ class Loop:
         env_state, progress, result = self.env.step(collector.env_state, collector.progress, new_plan, key)
         new_transitions = self._new_transitions(env_state, progress, result)
         buffers = {name: collector.buffers[name].add(batch, mask) for name, (batch, mask) in new_transitions.items()}
-        stats = stats.add(env_state, progress, result)
+        stats, visits = stats.add(env_state, progress, result), collector.visits
+        if visits is not None:
+            visits = visits.at[env_state.obs.agent, env_state.obs.goal].add(1)
 
         done, n_starts = result.done, len(starts.steps_left)
         start_indices = (collector.next_start + jnp.cumsum(done) - 1) % n_starts
@@ -282,7 +296,7 @@ class Loop:
         # A new episode drops the rest of the plan.
         progress = progress._replace(moves_played=jnp.where(done, progress.plan.length, progress.moves_played))
         next_start = (collector.next_start + done.sum()) % n_starts
-        return CollectorState(env_state, progress, buffers, next_start, collector.step + len(done)), stats
+        return CollectorState(env_state, progress, buffers, next_start, collector.step + len(done), visits), stats
 
     def validate(self, params: Params, starts: EnvState, key: Array) -> EpisodeStats:
         """Play one episode from each start."""

@@ -30,6 +30,8 @@ class NetworkSettings(Settings):
     """The size of the sinusoidal positional encoding of the agent's cell, and of the goal's. 0 turns it off."""
     position_base: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 20.0
     """The base of that encoding, whose frequencies fall from 1 towards one over this."""
+    offset_radius: Annotated[int, Field(ge=0, le=64)] = 0
+    """The network also reads the goal's offset from the agent, clipped to this many cells. 0 turns that off."""
 
 
 class ExplorationSettings(Settings):
@@ -41,6 +43,8 @@ class ExplorationSettings(Settings):
     """The value that epsilon falls to linearly."""
     share: Share = 0.1
     """The share of the steps over which epsilon falls (`exploration_fraction`)."""
+    bonus: Weight = 0.0
+    """In training, a move earns this over the root of the visits to its state (count-based exploration)."""
 
 
 class TargetSettings(Settings):
@@ -260,6 +264,8 @@ class CriticSettings(Settings):
     """The temperature of the encoding `softmax`."""
     position_codes: bool = True
     """Whether the critic gets the positional encodings too, as the baselines' Q networks do."""
+    by_first_move: bool = False
+    """Whether the critic has an output for each first move of a plan, as the baselines have for each move."""
 
 
 class SubsequenceSettings(Settings):

@@ -50,6 +50,8 @@ KINDS = {
 FILE_TASKS = (FILE, UNSEEN + FILE)
 TASKS = (*KINDS, HARD, *FILE_TASKS)
 
+_PUBLISHED_AT_LONG_LEVELS = ("16x16_rooms_v1", "16x16_obstacles_v1_25p", "24x24_obstacles_v1_15p")
+_LONG_LEVELS = {"start_level": 20, "max_level": 30}
 _DIFFICULTY_BAND = 5
 _LARGEST_FULL_VIEW = 300_000  # Cells. Merely receiving larger frames would use much of a controller's time.
 
@@ -64,7 +66,7 @@ class Maze(Problem[MazeSettings]):
     panels = PANELS
 
     def __init__(self, settings: MazeSettings, task: str) -> None:
-        super().__init__(settings, task)
+        super().__init__(_for_task(settings, task), task)
         self.max_steps, self.is_noisy = settings.max_steps, settings.is_noisy
         self._holds_out_layouts = task == HARD or task.startswith(UNSEEN)
 
@@ -88,9 +90,11 @@ class Maze(Problem[MazeSettings]):
                 f"problem.start_level ({settings.start_level}) is above problem.max_level ({settings.max_level}). "
                 "Raise problem.max_level."
             )
-        if settings.max_level > settings.max_steps:
+        if settings.published_levels and any(getattr(settings, name) != _default(name) for name in _LONG_LEVELS):
+            raise InputError("problem.published_levels sets the levels. Remove yours, or set it to false.")
+        if (max_level := max(_for_task(settings, task).max_level for task in tasks)) > settings.max_steps:
             raise InputError(
-                f"level {settings.max_level} cannot be solved in {settings.max_steps} steps. "
+                f"level {max_level} cannot be solved in {settings.max_steps} steps. "
                 "Lower problem.max_level, or raise problem.max_steps."
             )
         if not settings.slippery and settings.slippery_prob != _default("slippery_prob"):
@@ -195,6 +199,11 @@ class Maze(Problem[MazeSettings]):
 
 def _default(name: str) -> object:
     return MazeSettings.model_fields[name].default
+
+
+def _for_task(settings: MazeSettings, task: str) -> MazeSettings:
+    is_published = settings.published_levels and task in _PUBLISHED_AT_LONG_LEVELS
+    return settings.model_copy(update=_LONG_LEVELS) if is_published else settings
 
 
 def _for_hard_task(settings: MazeSettings) -> MazeSettings:

@@ -31,6 +31,8 @@ class MazeSettings(ProblemSettings):
     """Every start's shortest path has at most this many moves."""
     max_steps: PositiveInt = 75
     """An episode ends after this many steps."""
+    published_levels: bool = False
+    """Whether the three maps that GPS's authors played at levels 20 to 30 have those. The others have 1 to 14."""
     view: Literal["FULL", "LOCAL_VIEW"] = "FULL"
     """`FULL` shows the whole map. `LOCAL_VIEW` shows a window with the agent at its centre."""
     view_radius: Annotated[int, Field(ge=1, le=64)] = 3

@@ -43,6 +43,7 @@ class NetworkSpec:
     dense: Sequence[int]
     position_codes: int
     position_base: float
+    offset_radius: int = 0
 
     @property
     def n_cells(self) -> int:
@@ -67,6 +68,13 @@ class NetworkSpec:
             others = [plane for plane in range(planes.shape[-1]) if plane not in redundant]
             grid = planes[..., np.array(others)] if others else None
         return Obs(grid, marked_cell(self.agent_plane), marked_cell(self.goal_plane))
+
+    def offset_index(self, obs: Obs) -> Array:
+        """Number the goal's offset from the agent, clipped to `offset_radius`. A goal out of view counts as no offset."""
+        goal, radius = jnp.where(obs.goal < self.n_cells, obs.goal, obs.agent), self.offset_radius
+        offset = jnp.stack(jnp.divmod(goal, self.columns)) - jnp.stack(jnp.divmod(obs.agent, self.columns))
+        down, right = offset.clip(-radius, radius) + radius
+        return down * (2 * radius + 1) + right
 
     def positional_encodings(self) -> Array:
         """Return sines and cosines of each cell's row and then of its column, as [cells, position_codes]."""
@@ -114,6 +122,9 @@ class FirstLayer(nn.Module):
         if spec.embeds_cells:
             embeddings = self.param("cells", _EMBEDDING_INIT, (2 * spec.n_cells + 1, width))
             x = x + (embeddings[obs.agent] + embeddings[spec.n_cells + obs.goal])
+        if spec.offset_radius:
+            offsets = self.param("offsets", _EMBEDDING_INIT, ((2 * spec.offset_radius + 1) ** 2, width))
+            x = x + offsets[spec.offset_index(obs)]
         for name, inputs in (("features", features), ("extra", extra)):
             if inputs is not None:
                 x = x + nn.Dense(width, use_bias=False, kernel_init=HE_INIT, name=name)(inputs)

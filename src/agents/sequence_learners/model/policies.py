@@ -249,6 +249,7 @@ class GpsPolicy(Policy):
     encoding: str
     softmax_temperature: float
     critic_has_position_codes: bool
+    critic_by_first_move: bool = False
 
     @property
     def decoder(self) -> Decoder:
@@ -260,7 +261,8 @@ class GpsPolicy(Policy):
 
     @property
     def _critic(self) -> Network:
-        return Network(self.spec if self.critic_has_position_codes else replace(self.spec, position_codes=0), 1)
+        spec = self.spec if self.critic_has_position_codes else replace(self.spec, position_codes=0)
+        return Network(spec, N_TOKENS if self.critic_by_first_move else 1)
 
     def init(self, key: Array, obs: Obs) -> Params:
         actor_key, critic_key, decoder_key = jax.random.split(key, 3)
@@ -295,7 +297,11 @@ class GpsPolicy(Policy):
 
     def q(self, params: Params, obs: Obs, tokens: Array) -> Array:
         """Return the critic's values of one-hot plans, as [B], or as [K, B] if the plans have an axis of heads."""
-        return self._critic.apply({"params": params["critic"]}, obs, self._encode_for_critic(tokens))[..., 0]
+        outputs = self._critic.apply({"params": params["critic"]}, obs, self._encode_for_critic(tokens))
+        if not self.critic_by_first_move:
+            return outputs[..., 0]
+        # The output of `END` is what all moves share, as in a dueling network.
+        return outputs[..., END] + (outputs * tokens[..., 0, :])[..., :END].sum(-1)
 
     def explore(self, params: Params, obs: Obs, key: Array, epsilon: Array | float) -> Plan:
         plan_key, explore_key = jax.random.split(key)
