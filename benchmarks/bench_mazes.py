@@ -1,20 +1,20 @@
-"""The sequence learners on the empty 8 by 8 maze, with one seed. `maze_tables.py` makes the longer studies."""
+"""The sequence learners on the empty 8 by 8 maze, with one seed."""
 
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.common import Figure, spared
-from benchmarks.maze_tables import LEARNERS
 from benchmarks.scores import Played, at_random, beside, played
 
+LEARNERS = {"dqn": "DQN", "dar": "DAR", "temporl": "TempoRL", "gps": "GPS"}
 PRESET, MOST_DECISIONS = "experiment=mazes_8x8", 0.6
 TINY = ("agent.steps=2000", "agent.steps_per_call=2000", "agent.train_starts=50", "agent.valid_starts=10")
 
 
 def measure(folder: Path, options: Namespace) -> Iterator[Figure]:
     chance = at_random(folder, "mazes", PRESET)
-    for agent in ("dqn", "dar", "temporl", "gps"):
+    for agent in LEARNERS:
         yield from spared(LEARNERS[agent], _learner(folder, agent, chance))
 
 

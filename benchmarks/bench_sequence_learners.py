@@ -8,8 +8,8 @@ from statistics import median
 from types import SimpleNamespace
 from typing import Any
 
+from benchmarks.bench_mazes import LEARNERS
 from benchmarks.common import Figure, in_child, sized, spared, spread, timed
-from benchmarks.maze_tables import LEARNERS
 
 TASK, STEPS, ROUNDS = "16x16_rooms_v1", 4000, sized(3, 1)
 VARIANTS = {

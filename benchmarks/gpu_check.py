@@ -24,7 +24,8 @@ RESULTS = ROOT / "experiments" / ".gpu-check"  # Hidden, so that its runs stay o
 TRAIN, SCORE = "agent.device={device} controller.gpu={gpu}", "controller.gpu={gpu}"
 MAZE = f"run experiment=mazes_8x8 {TRAIN} agent.steps=12000"
 PPO = f"run experiment=looped_actor_cpu {TRAIN} agent.ppo.steps=8192 agent.ppo.starts=128"
-GCIQL = f"run experiment=looped_actor_cpu_ogbench {TRAIN} problem.play_episodes=2 controller.max_moves=20"
+SHORT_PLAY = "problem.play_episodes=2 controller.max_moves=20"
+GCIQL = f"run experiment=looped_actor_cpu_ogbench {TRAIN} {SHORT_PLAY}"
 LANGUAGE = f"run experiment=llm_sokoban_grpo_cpu {TRAIN} agent.validation_boards=16 agent.sft.updates=20"
 GRPO = f"{LANGUAGE} agent.grpo.updates=4 agent.grpo.groups=4 agent.grpo.reward=return agent.grpo.validations=1"
 RECIPE = (
@@ -37,9 +38,10 @@ PATHS = {
     "vllm": f"{GRPO} agent.generation.engine=vllm limits.agent_memory_mb=32768",
     "recipe": RECIPE,
     "gciql": f"{GCIQL} agent.gciql.updates=300",
+    "hierarchical": f"run experiment=ogbench_cpu {TRAIN} {SHORT_PLAY} agent.hierarchical.updates=300",
     "ppo": PPO,
     "ppo_boxoban": f"run experiment=looped_actor_cpu_boxoban {TRAIN} agent.ppo.steps=8192 agent.ppo.starts=128",
-    "imitation": f"run experiment=boxoban_cpu {TRAIN} agent.imitation.updates=40 agent.imitation.starts=64",
+    "imitation": f"run experiment=boxoban_cpu {TRAIN} agent.imitation.updates=200 agent.imitation.starts=64",
     "gps": f"{MAZE} agent=gps",
     "grpo": GRPO,
     "sft": f"run experiment=llm_sokoban_cpu {TRAIN} agent.validation_boards=16 agent.sft.updates=20",

@@ -46,5 +46,6 @@ BENCHMARKS = {
     "viewer": Benchmark(45),
     "results": Benchmark(55),
     "looped": Benchmark(200, JAX),
+    "imitation": Benchmark(70, JAX),
     "sequence_learners": Benchmark(150, JAX),
 }

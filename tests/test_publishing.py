@@ -30,6 +30,7 @@ def walked(tmp_path_factory, own_user_folders):
     return folder, shell("".join(block for block in BLOCKS if "pdflatex" not in block), folder)
 
 
+@pytest.mark.exhaustive
 def test_the_study_ends_in_a_table_a_figure_and_a_site_that_verifies(walked):
     folder, printed = walked
     assert "scripted has solve rate 100.0%" in printed

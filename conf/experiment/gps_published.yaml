@@ -17,5 +17,5 @@ agent:
   vae: {recipe: published, batches: 260_000, batch_size: 32, learning_rate: 0.0001, l2: 0.001, kl_weight: 1.0}
   decoder: {temperature: 1.0, end_token: published, learning_rate: 0.00001, l2: 0.001}
   actor: {learning_rate: 0.0001, every: 4, target: {rate: 0.005, every: 100}}
-  critic: {position_codes: false}
+  critic: {encoding: one_hot, position_codes: false}
   penalties: {length: 0.0, latent: 0.0}

@@ -2,7 +2,6 @@
 # The terms of GPS's authors, for any learner: 100 training pairs, and each map's own levels. For all five learners:
 #   playfield run -m experiment=mazes_release agent=dqn,dar,temporl,gps,gps_e2e
 defaults:
-  - optional /agent/mazes_release@agent: ${agent}
   - override /agent: gps
   - override /problem: maze
 experiment_name: mazes_release

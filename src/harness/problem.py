@@ -93,7 +93,7 @@ class BatchedRules(ABC):
         return 0.0
 
     def simplified(self, state: Any, difficulty: Any, rng: Any) -> Any:
-        """Return an easier form of a first state, for a curriculum. `difficulty` is 0 for the easiest, and 1 for itself."""
+        """Return an easier form of a first state, for a curriculum. `difficulty` runs from 0 to 1, which is itself."""
         return state
 
 

@@ -188,7 +188,7 @@ def test_time_that_ran_out_before_any_answer_is_given_back_for_the_resume(subscr
 
 @pytest.mark.parametrize("name", BOTH)
 @pytest.mark.parametrize("hang", ["silent", "cut"])
-@pytest.mark.exhaustive_except("silent-codex")
+@pytest.mark.exhaustive
 def test_a_vendor_that_hangs_past_the_time_limit_is_asked_again(subscribe, monkeypatch, name, hang):
     clocks, start = [], Budget.start_clock
     monkeypatch.setattr(Budget, "start_clock", lambda budget: (start(budget), clocks.append(budget.clock))[0])

@@ -89,6 +89,7 @@ def solution(lab, answer):
     )
 
 
+@pytest.mark.exhaustive
 def test_continuous_actions_and_noise_are_scored_and_replay(lab, site):
     result = lab.cli("score", solution(lab, "np.float32([-obs.frame])"), "problem=dial", "experiment=dev", **site)
     run = Outcome(lab.folder / "experiments/dev/latest")

@@ -22,6 +22,7 @@ def in_the_lab(lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
 
 
+@pytest.mark.exhaustive
 def test_the_manuals_sweep_and_score_work_under_a_running_event_loop(capsys):
     async def cell():
         exec(*examples("experiments.md", "From Python"), names := {})

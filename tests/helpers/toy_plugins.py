@@ -15,6 +15,7 @@ from harness.sandbox import mounts
 
 CONF = Path(__file__).parent / "conf"
 STRIDE, NEAR = 0.25, 0.15
+LAMPS = np.array([-0.7, 0, 0.7])
 
 if "DEVICES" in os.environ:
     mounts.DEVICE_FOLDER = Path(os.environ["DEVICES"])
@@ -83,6 +84,52 @@ class Plane(harness.Problem):
 
     def describe_rules(self):
         return "Reach the goal."
+
+
+class Switching(Walk):
+    """A hand that reaches the top flips the lamp above it, and falls back."""
+
+    def step(self, action):
+        x, y = self.place[:2] + STRIDE * np.clip(action, -1, 1)
+        lamps = np.array(self.place[2:])
+        if y > 0.8:
+            lamps[np.abs(LAMPS - x).argmin()] *= -1
+        self.place = [float(x), float(y * (y <= 0.8)), *lamps.tolist()]
+        solved = self.place[2:] == self.goal[2:]
+        return float(solved), solved, solved
+
+
+class Lamps(Plane):
+    """Two or three lamps must be flipped. The recorded play flips them at random."""
+
+    max_steps = 36
+
+    def source(self):
+        def draw(rng, wanted):
+            start = [[round(rng.random() - 0.5, 3), 0.0, *rng.choices((-1.0, 1.0), k=3)] for _ in "ab"]
+            return start if np.not_equal(*start)[2:].sum() >= 2 else None
+
+        return harness.Generated(draw)
+
+    def optimal_steps(self, start):
+        return None
+
+    def new_game(self, start, noise_seed):
+        return Switching(start)
+
+    def goal_features(self):
+        return [2, 3, 4]
+
+    def play_data(self):
+        rng, game, rows, lamp = np.random.default_rng(0), Switching([[0.0, 0.0, 1.0, 1.0, 1.0]] * 2), [], 0
+        for _ in range(4000):
+            before = game.place
+            action = np.clip([(LAMPS[lamp] - before[0]) / STRIDE, 0.4] + rng.normal(0, 0.1, 2), -1, 1)
+            game.step(action)
+            rows.append((before, action))
+            lamp = lamp if game.place[2:] == before[2:] else rng.integers(3)
+        observations, actions = map(np.array, zip(*rows, strict=True))
+        return {"observations": observations, "actions": actions, "terminals": np.arange(4000) % 500 == 499}
 
 
 class CounterSettings(harness.TrainerSettings):

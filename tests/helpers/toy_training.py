@@ -9,6 +9,7 @@ ENTRY_POINTS = """
 toy_plugins = toy_plugins:CONF
 [playfield.problems]
 plane = toy_plugins:Plane
+lamps = toy_plugins:Lamps
 [playfield.agents]
 counter = toy_plugins:Counter
 """
@@ -32,6 +33,7 @@ class Bench:
         files = {
             "toy_plugins/__init__.py": Path(__file__).with_name("toy_plugins.py").read_text(),
             "toy_plugins/conf/problem/plane.yaml": "name: plane",
+            "toy_plugins/conf/problem/lamps.yaml": "name: lamps",
             "toy_plugins/conf/agent/counter.yaml": COUNTER,
         }
         self.lab, self.path = lab, lab.install("toy_plugins", ENTRY_POINTS, files)

@@ -161,6 +161,7 @@ def test_each_check_refuses_and_the_accepted_model_stays(lab):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_model_that_loops_or_eats_memory_or_breaks_is_incomplete_and_the_accepted_one_stays(lab):
     bad = [
         "while True: pass",
@@ -372,6 +373,7 @@ def test_simulation_and_planning_begin_where_the_game_stands_and_cost_no_action(
 @pytest.mark.parametrize(
     ("limit", "reason"), [("cwm_calls", "max_cwm_calls"), ("nodes", "max_nodes"), ("depth", "max_depth")]
 )
+@pytest.mark.exhaustive
 def test_a_search_that_is_cut_short_says_so(lab, limit, reason):
     run = play(
         lab,

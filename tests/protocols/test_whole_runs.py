@@ -99,6 +99,7 @@ def test_codex_plays_cwm(lab, canary_keys):
 
 
 @pytest.mark.parametrize("name", [backend("claude"), backend("codex")])
+@pytest.mark.exhaustive
 def test_a_program_may_repeat_a_command_in_its_next_call_and_not_in_the_same(lab, canary_keys, name):
     steps = [do(RUN), do(RUN), do(RUN, RUN), do(f"{RUN}; {RUN}; {RUN}")]
     outcome, _ = run(lab, name, steps, "protocol=vanilla", "limits.max_turns_per_task=1")
@@ -120,6 +121,7 @@ LIMITS = "features=none problem.lifecycle=single_instance limits.max_tool_calls=
 
 @with_minigrid
 @needs("claude")
+@pytest.mark.exhaustive
 def test_regacts_line_for_vanilla(lab):
     steps = commands_of(scripted(lab, "vanilla", "single_instance", "problem=minigrid"))
 
@@ -128,6 +130,7 @@ def test_regacts_line_for_vanilla(lab):
 
 @with_minigrid
 @needs("claude")
+@pytest.mark.exhaustive
 def test_regacts_line_for_policy_search(lab):
     steps = [
         do(f"cat > solution.py <<'END'\n{(ROOT / 'src/problems/minigrid/example.py').read_text()}END\n{SUBMIT}"),
@@ -155,6 +158,7 @@ def test_regacts_line_for_cwm_on_arc_agi(lab, monkeypatch):
     assert (summary["task"], summary["solved"], summary["live"]) == ("ls20", 1, True)
 
 
+@pytest.mark.exhaustive
 def test_the_panels_show_playback_and_predicted_beside_observed(lab):
     outcome = scripted(lab, "cwm", "single_instance")
 

@@ -68,6 +68,7 @@ def names(page):
     return [name.get_attribute("data-trace") for name in page.locator(NAMES).all()]
 
 
+@pytest.mark.exhaustive
 def test_scores_have_a_row_and_a_colour_each_and_can_be_saved(page, markup):
     page.visit("/graphs")
     assert len(names(page)) == 15, "an entry has a row only where it played"

@@ -19,6 +19,7 @@ def follow(page, act):
     page.settle()
 
 
+@pytest.mark.exhaustive
 def test_runs_are_listed_searched_sorted_and_picked(page, site):
     page.visit("/")
     states = page.locator(f"{ROWS} .state").all_inner_texts()
@@ -158,6 +159,7 @@ def test_artifacts_are_shown_and_never_run(page, site, markup):
     expect(page.locator(".diff .added code")).to_have_text("ACTION = 3")
 
 
+@pytest.mark.exhaustive
 def test_graphs_of_a_task_and_of_a_folder(page, site):
     page.visit(site.address("/run/graphs", site.runs.talker))
     titles = page.locator(".block-plot h2").all_inner_texts()
@@ -193,6 +195,7 @@ def test_the_comparison_is_that_of_the_report(page, site):
     assert "10.65" in download.value.path().read_text()
 
 
+@pytest.mark.exhaustive
 def test_a_plugin_adds_a_tab_and_adds_to_the_player(page, site, markup):
     page.visit(site.address("/run/overview", site.runs.talker))
     follow(page, lambda: page.keyboard.press("6"))
@@ -232,6 +235,7 @@ def test_a_plugin_adds_a_film_to_a_command(page, site):
     expect(command.locator("output")).to_have_text("3 / 3")
 
 
+@pytest.mark.exhaustive
 def test_the_live_game_the_world_model_and_a_calls_playback(page, site):
     wrong = changed(
         "transition", "right = step\ndef step(state, action): return right(state, action * (state.reward is None))"
@@ -275,6 +279,7 @@ def test_the_live_game_the_world_model_and_a_calls_playback(page, site):
         page.goto("about:blank")
 
 
+@pytest.mark.exhaustive
 def test_every_panel_fits_a_phone_in_the_dark(page, site):
     page.set_viewport_size({"width": 360, "height": 700})
     page.visit("/")
@@ -289,6 +294,7 @@ def test_every_panel_fits_a_phone_in_the_dark(page, site):
         assert page.evaluate(background) != light
 
 
+@pytest.mark.exhaustive
 def test_a_run_updates_live_and_is_not_running_once_killed(page, site):
     folder = site.lab.folder / "live"
     folder.mkdir()

@@ -7,6 +7,7 @@ from players import in_turn, play
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.exhaustive
 def test_each_reply_is_shown_at_its_step(site, page, lab, markup):
     from playwright.sync_api import expect
 

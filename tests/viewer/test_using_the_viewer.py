@@ -96,6 +96,7 @@ def test_a_search_takes_settings_as_the_command_line_does(client, search, count)
     assert client.get("/", params={"q": search}).text.count('name="pick"') == count
 
 
+@pytest.mark.exhaustive
 def test_episodes_and_audit_stay_true_through_a_whole_run(page, site):
     folder = site.lab.folder / "watched"
     folder.mkdir()

@@ -37,6 +37,8 @@ class LanguageLearner(Learner):
             world_size=settings.devices or gpus or 1,
             is_frozen=not planned_stages(settings, grpo),
         )
+        if "sft" in planned_stages(settings, grpo):
+            job.mark_solver_labels()
         lessons = Lessons(job.problem, job.training_starts, job.step_limit, job.seed, job.folder / "boards.jsonl")
         self._loop = TrainingLoop(config, settings, grpo, lessons, job)
         self.updates = self._loop.updates_left()

@@ -1,7 +1,7 @@
 """Learns from recorded play in two levels, so that no value has to tell one step from the next over a long horizon.
 
 This is HIQL (Park et al., 2023, arXiv:2307.11949) with its subgoals at the events of `events.py`. A goal that is 300
-steps away is then ten events away. With f for a state's features, f' for those after the next event, and g for a goal's:
+steps away is then ten events away. f is a state's features, f' those after the next event, and g a goal's.
 
     value:       expectile regression of V(f, g) on -1 + gamma * V_target(f', g), where V is 0 at the goal
     high level:  the event's kind and f', weighted by exp(alpha * advantage)

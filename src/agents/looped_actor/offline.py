@@ -26,7 +26,7 @@ Play = Mapping[str, NDArray[Any]]
 _MIN_STD = 0.05
 """A number that hardly varies in the data must not become huge when it does vary in play."""
 _DATASET_HASH_FILE = "play.sha256"
-_SOLUTION = '''"""A policy that was learned from recorded play. `model/options.py` has what can be changed at scoring time."""
+_SOLUTION = '''"""A goal-conditioned policy. `model/options.py` has what can be changed at scoring time."""
 
 from pathlib import Path
 

@@ -23,7 +23,15 @@ from harness import BatchedRules, InputError, Json, TrainingJob
 
 from ..training.jax_learner import DEVICE_AXIS, JaxLearner, count_parameters
 from ..training.starts import RenewedStarts
-from .building import check_fit, grid_of, initial_weights, make_cell_network, make_symmetry, make_trunk, write_grid_controller
+from .building import (
+    check_fit,
+    grid_of,
+    initial_weights,
+    make_cell_network,
+    make_symmetry,
+    make_trunk,
+    write_grid_controller,
+)
 from .envs import Env, EnvState, RunningMeanStd, StepResult, make_encoder, reset
 from .model.cells import CellNetwork
 from .model.core import Params, PyTree

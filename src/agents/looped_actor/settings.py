@@ -115,7 +115,7 @@ class PpoSettings(Settings):
     episode_steps: PositiveInt | None = None
     """Training episodes are truncated after this many steps. With null, only the problem's own limit applies."""
     curriculum: Share = 0.0
-    """The share of training over which starts go from their easiest form to their own, if the problem has such forms."""
+    """The share of training over which starts go from their easiest form to their own, if the problem has both."""
     token_radius: Annotated[int, Field(ge=0, le=5)] = 0
     """A cell's token also sees the cells within this many rows and columns. Above 0, the network learns sooner."""
     readout: Literal["token", "agent"] = "token"
@@ -266,7 +266,7 @@ class LoopedActorSettings(TrainerSettings):
     init_from: str | None = None
     """A run, a task or a controller of this agent whose weights training starts from (PPO and imitation)."""
     goal_features: Literal["state", "oracle"] = "state"
-    """What a learner from recorded play knows of a goal: its whole state, or the numbers that the problem says count."""
+    """What a learner from recorded play knows of a goal: its whole state, or the numbers that the problem names."""
     network: NetworkSettings = NetworkSettings()
     halting: HaltingSettings = HaltingSettings()
     play: PlaySettings = PlaySettings()

@@ -51,7 +51,6 @@ class GpsAlgorithm(Algorithm[GpsSettings]):
             encoding=critic.encoding,
             softmax_temperature=critic.softmax_temperature,
             critic_has_position_codes=critic.position_codes,
-            critic_by_first_move=critic.by_first_move,
         )
 
     def pretrain(self, job: TrainingJob[GpsSettings]) -> dict[str, Json]:

@@ -105,12 +105,13 @@ class SequenceLearner(JaxLearner):
     def export(self, folder: Path) -> None:
         algorithm, env, best = self.loop.algorithm, self.loop.env, self.state["best"]
         uses_best = self._settings.validation.keep_best and best["step"]
+        last_step = self.updates * self.steps_per_update
         settings = {
             "format": FORMAT,
             "kind": next(kind for kind, policy_class in POLICIES.items() if isinstance(algorithm.policy, policy_class)),
             "policy": asdict(algorithm.policy),
             "frame_shape": jax.eval_shape(jax.vmap(env.rules.frame), self.starts.state).shape[1:],
-            "step": best["step"] if uses_best else int(self.state["collector"].step),
+            "step": best["step"] if uses_best else min(int(self.state["collector"].step), last_step),
             "options": self._settings.play.model_dump(),
         }
         files = {f"model/{name}": text for name, text in python_files(Path(__file__).with_name("model")).items()}

@@ -238,7 +238,7 @@ class DecoderSettings(Settings):
 class ActorSettings(Settings):
     """The settings of GPS's actor, which proposes a latent for the decoder."""
 
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 3e-3
     """Adam's learning rate for the actor."""
     every: Count | None = None
     """The steps for each update of the actor, a multiple of `update_every`. With null it is `update_every`."""
@@ -258,14 +258,12 @@ class ActorSettings(Settings):
 class CriticSettings(Settings):
     """The settings of GPS's critic, which estimates the value of a plan."""
 
-    encoding: Literal["one_hot", "integers", "softmax"] = "one_hot"
-    """How a plan's tokens are encoded as the critic's input."""
+    encoding: Literal["dueling", "one_hot", "integers", "softmax"] = "dueling"
+    """How the critic gets a plan's tokens. `dueling` is `one_hot`, with an output for each first move as DQN has."""
     softmax_temperature: Positive = 0.01
     """The temperature of the encoding `softmax`."""
     position_codes: bool = True
     """Whether the critic gets the positional encodings too, as the baselines' Q networks do."""
-    by_first_move: bool = False
-    """Whether the critic has an output for each first move of a plan, as the baselines have for each move."""
 
 
 class SubsequenceSettings(Settings):
@@ -284,7 +282,7 @@ class SubsequenceSettings(Settings):
 class PenaltySettings(Settings):
     """The coefficients of the regularisers in the actor's loss."""
 
-    length: Weight = 0.02
+    length: Weight = 0.003
     """The penalty for each move by which a plan is too short or too long for its band."""
     length_bands: list[Band] = Field(default=[[4, 10]], min_length=1)
     """The least and the most moves of a plan: one band for all heads, or one for each."""
@@ -292,7 +290,7 @@ class PenaltySettings(Settings):
     """The coefficient of the mean absolute cosine similarity between the heads' latents."""
     empty: Weight = 0.0
     """The coefficient of the share of plans that are empty."""
-    latent: Weight = 0.01
+    latent: Weight = 0.003
     """The coefficient of the latent's mean square, which keeps it in the region where the decoder was trained."""
 
 

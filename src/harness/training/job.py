@@ -189,10 +189,14 @@ class TrainingJob(Generic[S]):
 
         From the first call on, the run is marked as one that had a solver's labels.
         """
-        self._channel.call("labels")
+        self.mark_solver_labels()
         seeds = range(seed * len(starts), (seed + 1) * len(starts))
         with ThreadPoolExecutor(core_count()) as pool:
             return [labels for labels in pool.map(self.problem.labels, starts, seeds) if labels is not None]
+
+    def mark_solver_labels(self) -> None:
+        """Mark the run as one that learns from a solver, by its labels or by its demonstrations."""
+        self._channel.call("labels")
 
     def goal_features(self) -> Sequence[int]:
         """Return the problem's `goal_features`. From then on, the run is marked as one that was told them."""

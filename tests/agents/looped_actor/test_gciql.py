@@ -11,8 +11,9 @@ pytest.importorskip("flax")
 
 from harness import InputError
 from playfield.agents.looped_actor.building import make_trunk
-from playfield.agents.looped_actor.gciql import Batch, Gciql, make_dataset, obs_statistics, sample_batch
-from playfield.agents.looped_actor.model.networks import GoalActor
+from playfield.agents.looped_actor.gciql import Batch, Gciql, make_dataset, sample_batch
+from playfield.agents.looped_actor.model.goals import GoalActor
+from playfield.agents.looped_actor.offline import obs_statistics
 from playfield.agents.looped_actor.settings import GciqlSettings, LoopedActorSettings
 from playfield.agents.training.jax_learner import load_checkpoint, save_checkpoint
 from support import Outcome
@@ -116,7 +117,7 @@ def test_any_state_survives_a_checkpoint_and_another_models_is_refused(tmp_path)
         load_checkpoint(tmp_path / "state", like=state(0) | {"half": np.zeros(3)})
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_finds_the_shortest_paths_from_a_random_walk(bench):
     learning = ["updates=1000", "learning_rate=0.003", "discount=0.9", "alpha=0.03", "target_rate=0.05"]
     run = bench.run(*TINY, *(f"agent.gciql.{setting}" for setting in learning), "controller.n_episodes=60")

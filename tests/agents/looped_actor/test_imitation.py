@@ -12,8 +12,8 @@ from support import Outcome
 jax = pytest.importorskip("jax")
 pytest.importorskip("flax")
 
-from playfield.agents.looped_actor.building import check_fit, initial_weights, make_cell_network
-from playfield.agents.looped_actor.imitation import Batch, imitation_loss
+from playfield.agents.looped_actor.building import check_fit, initial_weights, make_cell_network, make_symmetry
+from playfield.agents.looped_actor.imitation import Batch, Imitation, imitation_loss
 from playfield.agents.looped_actor.model.cells import CellOutputs
 from playfield.agents.looped_actor.model.core import cross_conv
 from playfield.agents.looped_actor.model.search import levin_tree_search
@@ -27,7 +27,7 @@ SMALL = [
     "problem.tasks=[small]",
     "agent.network.width=24",
     "agent.halting.cap=6",
-    "agent.imitation={updates:1200,batch_size:16,loops:3,starts:256}",
+    "agent.imitation={updates:600,batch_size:8,loops:6,starts:256}",
     "controller={n_episodes:60,n_valid_episodes:2,n_videos:0}",
     "limits.max_seconds_per_task=null",
 ]
@@ -46,6 +46,44 @@ def test_the_convolution_and_its_gradients_are_those_of_a_3x3_kernel_without_cor
     )
     for one, other in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
         np.testing.assert_allclose(one, other, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arm", ["looped", "iso_flops"])
+def test_a_turned_frame_gets_the_turned_answer_also_after_an_update(arm):
+    network = {"core": "conv", "width": 12}
+    settings = LoopedActorSettings(name="looped_actor", arm=arm, network=network, halting={"cap": 3})
+    parts = settings, BatchedSokoban(), (6, 6, 4)
+    network, symmetry, rng = make_cell_network(*parts), make_symmetry(*parts), np.random.default_rng(0)
+    optimiser, obs = Imitation(settings.imitation, network).optimiser(), rng.random((6, 6, 4)) < 0.4
+
+    @jax.jit
+    def logits(is_tied):
+        params = network.init(jax.random.key(0), 4)
+        grads = jax.tree.map(lambda x: rng.standard_normal(x.shape, np.float32), params)
+        tied = symmetry.tie(params), symmetry.average(grads)
+        params, grads = jax.tree.map(lambda *both: jax.numpy.where(is_tied, *both), tied, (params, grads))
+        params = jax.tree.map(jax.numpy.add, params, optimiser.update(grads, optimiser.init(params), params)[0])
+        return network.all_places(params, np.stack([obs, obs[::-1], obs.swapaxes(0, 1)]))[0].logits.reshape(3, 4, 4, 4)
+
+    for is_tied in (True, False):
+        plain, flipped, transposed = np.asarray(logits(is_tied))
+        assert np.allclose(flipped[::-1][..., [1, 0, 2, 3]], plain, atol=1e-4) == is_tied
+        assert np.allclose(transposed.swapaxes(0, 1)[..., [2, 3, 0, 1]], plain, atol=1e-4) == is_tied
+
+
+@pytest.mark.slow
+def test_an_easier_level_keeps_one_loose_box_and_each_other_at_the_rate_of_its_difficulty():
+    rules = BatchedSokoban()
+    levels = rules.stack([["########", "#@$$$ *#", "#  ... #", "########"]] * 2000)
+    simplified = jax.jit(jax.vmap(rules.simplified, in_axes=(0, None, 0)))
+    for difficulty in (0.0, 0.3, 1.0):
+        easier = jax.device_get(simplified(levels, difficulty, jax.random.split(jax.random.key(0), 2000)))
+        is_removed = easier.cells != np.asarray(levels.cells)
+        assert (easier.loose == (easier.cells == planes.BOX).sum((1, 2))).all()
+        assert (easier.loose == 3 - is_removed.sum((1, 2))).all()
+        assert easier.loose.min() >= 1
+        np.testing.assert_allclose(is_removed.mean(0)[1, 2:5], 2 / 3 * (1 - difficulty), atol=0.04)
 
 
 def test_the_loss_sums_the_optimal_actions_and_ignores_places_without_a_label():

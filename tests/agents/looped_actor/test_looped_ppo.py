@@ -152,7 +152,7 @@ def test_it_learns_with_a_first_ratio_of_one_and_its_export_plays_what_it_learnt
     assert [answer["action"] for answer in GridController(tmp_path, None).act_batch(seen)] == [1, 0]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_published_order_of_normalising_moves_the_first_ratio():
     options = ["arm=iso_param", "ppo={normalise:before_update,time_limit:drop,shuffle:time,mask:false,reset_every:1}"]
     assert learner_of(Corridor(), lambda draw: [0], *options).update(0)["first_kl"] > 1e-4
@@ -234,7 +234,7 @@ def are_legal(chosen, seen):
     return [action in obs["available_actions"] for action, obs in zip(chosen, seen, strict=True)]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_by_default_a_controller_is_greedy_and_masked_whatever_its_batch(traffic):
     player, seen = traffic.player(), traffic.seen
     answers = player.act_batch(seen)

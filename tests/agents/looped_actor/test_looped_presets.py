@@ -59,6 +59,8 @@ def depths(outcome):
         ("+controller.options.search=true", "a number of nodes"),
         ("problem=maze problem.random_prob=0.1 +controller.options.search=9", "as if there were no noise"),
         ("problem=llm_sokoban agent.algorithm=imitation", "needs a solver's labels"),
+        ("agent.algorithm=hierarchical", "learns from recorded play"),
+        ("agent.goal_features=oracle", "is for learning from recorded play"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_training(overrides, words):
@@ -70,7 +72,13 @@ def test_what_cannot_work_is_refused_before_any_training(overrides, words):
         check()
 
 
-@pytest.mark.parametrize("name", ["looped_actor_cpu", "looped_actor_cpu_boxoban", "boxoban_cpu", "boxoban_cpu_hour"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("looped_actor_cpu", "looped_actor_cpu_boxoban", "rush_hour_cpu"),
+        *("boxoban_cpu", "boxoban_cpu_hour", "boxoban_cpu_arms", "boxoban_cpu_ppo"),
+    ],
+)
 def test_the_cpu_presets_pass_their_checks(name):
     settings = load_settings([f"experiment={name}"])
     LoopedActor.check(settings.agent, settings)

@@ -25,6 +25,7 @@ class Yard:
             problem=Maze(MazeSettings(name="maze", max_level=10, **dict(problem)), "file"),
             seed=0,
             step_limit=20,
+            seconds_to_train=lambda: None,
             notes=notes,
             note=notes.append,
             training_starts=lambda count, draw: [starts[(draw + n) % len(starts)] for n in range(count)],

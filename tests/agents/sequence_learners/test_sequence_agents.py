@@ -61,12 +61,21 @@ def test_what_cannot_work_is_refused_before_any_training(overrides, words):
 
 
 @pytest.mark.slow
-def test_all_five_have_the_same_inputs_budget_and_play():
-    agents = [checked("experiment=mazes_rooms", f"agent={name}").agent for name in (*NAMES, "gps_e2e")]
+@pytest.mark.parametrize("preset", ["mazes_rooms", "mazes_release"])
+def test_all_five_have_the_same_inputs_budget_and_play(preset):
+    agents = [checked(f"experiment={preset}", f"agent={name}").agent for name in (*NAMES, "gps_e2e")]
     terms = {"steps", "envs", "train_starts", "valid_starts", "update_every", "batch_size", "network", "discounting"}
 
     assert [agent.name for agent in agents] == [*NAMES, "gps"]
-    assert len({agent.model_dump_json(include=terms | {"validation", "play", "evaluate"}) for agent in agents}) == 1
+    assert (
+        len(
+            {
+                agent.model_dump_json(include=terms | {"validation", "play", "evaluate", "exploration"})
+                for agent in agents
+            }
+        )
+        == 1
+    )
     assert [agent.decoder.train for agent in agents[3:]] == [False, True]
 
 
@@ -116,6 +125,20 @@ def test_a_learner_learns_and_its_controllers_plans_count_as_decisions(lab):
     assert validations.keys() == {16000, 32000}
     assert saved["step"] in validations
     assert outcome.task_record["agent"]["train_starts"] == 2000
+
+
+@pytest.mark.slow
+def test_a_time_limit_shortens_the_schedules_and_visits_are_counted(yard):
+    sizes = {"steps": 3200, "steps_per_call": 32, "learning_starts": 0, "train_starts": 8, "valid_starts": 0}
+    learner, seconds_left = yard.learner("dqn", **sizes, exploration={"bonus": 0.1}), iter(range(8, 0, -1))
+    learner.job.seconds_to_train, number = lambda: next(seconds_left), 0
+    while number < learner.updates:
+        learner.update(number)
+        number += 1
+
+    assert number == 8
+    assert learner.state["collector"].step > 0.8 * 3200
+    assert learner.state["collector"].visits[:, 11].sum() == 8 * 32
 
 
 @pytest.mark.exhaustive

@@ -89,7 +89,7 @@ def two_plans(yard, **settings):
     decoder["Dense_1"]["kernel"][:] = 100 * np.eye(5)[[[RIGHT, RIGHT, RIGHT], [RIGHT, UP, END]]].reshape(2, 15)
     for critic, worth in ((model.params["critic"], 1), (model.target_params["critic"], 4)):
         critic["FirstLayer_0"]["extra"]["kernel"][RIGHT::5, 0] = 1
-        critic["Head_0"]["Dense_0"]["kernel"][0] = worth
+        critic["Head_0"]["Dense_0"]["kernel"][0, [END, RIGHT, UP]] = 0.75 * worth, 0.25 * worth, 99
     return algorithm, model
 
 
@@ -167,3 +167,20 @@ def test_a_local_view_gives_the_agents_code_again_when_the_goal_is_out_of_sight(
     codes = jax.jit(Trunk(env.spec).apply)({}, Obs(None, obs.agent, obs.goal))
     one, two = ([*np.sin([place, place / 2]), *np.cos([place, place / 2])] for place in (1, 2))
     np.testing.assert_allclose(codes, [one * 4, one * 3 + two], atol=1e-6)
+
+
+def test_the_bonus_falls_with_the_root_of_the_visits_and_is_earned_for_each_move(yard):
+    loop = yard.loop("dqn", exploration={"bonus": 0.5})
+    visits = np.zeros((12, 13), np.float32)
+    visits[:2, 11] = 4
+
+    rewards = jax.jit(loop.with_bonus)(batch(yard, [0, 0]), visits).reward
+
+    assert rewards.tolist() == [-0.25 + 0.5 / 2 * (1 + 1 / 2 + 1 / 4), 1]
+
+
+def test_goals_at_the_same_clipped_offset_share_an_index(yard):
+    spec = yard.loop("dqn", network={"offset_radius": 1}).env.spec
+    agents, goals = np.array([(0, 5), (6, 11), (0, 11), (5, 0), (3, 0), (3, 12)]).T
+
+    assert jax.jit(spec.offset_index)(Obs(None, agents, goals)).tolist() == [8, 8, 8, 0, 3, 4]

@@ -47,7 +47,7 @@ def assert_counts(audit, splits):
     assert audit["overlap"] == own_overlap(splits, identity) | ways
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_splits_by_seed_reproduce_the_published_failure(lab):
     audit = lab.json("audit", "experiment=seed_splits", status=1)
     boards = [*map(board_of_seed, range(10_768))]

@@ -13,6 +13,7 @@ from harness.engine import lanes, processes, replays
 from harness.engine.evaluator import Evaluator
 from harness.engine.processes import Backlog, EngineProcess
 from harness.engine.segment import Segment
+from harness.errors import PlayfieldError
 from harness.runner.resume import resume_run
 from harness.runner.run import score_controller
 from harness.settings import ControllerSettings
@@ -278,3 +279,17 @@ def test_jobs_share_the_cores_and_take_over_those_of_a_job_that_ends(monkeypatch
         assert (first.raise_to(5), second.raise_to(8)) == (5, 3)
         first.close()
         assert second.raise_to(8) == 8
+
+
+@pytest.mark.slow
+def test_work_is_mapped_over_processes_whose_errors_and_deaths_are_one_line(monkeypatch):
+    monkeypatch.setattr(processes, "core_count", lambda: 2)
+    pieces = [f"({number}, __import__('os').getpid())" for number in range(5)]
+
+    results = dict(processes.map_on_cores(eval, pieces, 1))
+
+    assert [results[piece][0] for piece in pieces] == list(range(5))
+    assert len({pid for _, pid in results.values()} - {os.getpid()}) == 2
+    for piece, words in (("1 / 0", "ZeroDivisionError"), ("__import__('os')._exit(1)", "was killed")):
+        with pytest.raises(PlayfieldError, match=words):
+            list(processes.map_on_cores(eval, [piece, *pieces], 1))

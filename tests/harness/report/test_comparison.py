@@ -33,7 +33,7 @@ def standing(comparison):
     return [(entry["rank"], entry["name"], round(entry["value"], 4)) for entry in comparison["entries"]]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_agents_on_two_games_with_three_attempts_each(lab):
     """Real runs. One agent always plays the game's example; the other gives up on a share of the episodes."""
     scores = {}

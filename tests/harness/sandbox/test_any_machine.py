@@ -35,6 +35,7 @@ def with_cores(lab, count):
 
 
 @both_back_ends
+@pytest.mark.exhaustive
 def test_default_pools_are_as_large_on_256_cores_as_anywhere(lab, back_end):
     top = """
         import multiprocessing

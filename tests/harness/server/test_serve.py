@@ -22,9 +22,8 @@ def served(lab, *overrides):
     assert server.returncode == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", plugins.names("problem"))
-@pytest.mark.exhaustive_except("arc_agi", "boxoban", "gymnasium", "llm_sokoban")
+@pytest.mark.exhaustive
 def test_the_client_passes_gymnasiums_own_check(lab, name):
     if lack := plugins.missing_extra(plugins.load("problem", name).extra):
         pytest.skip(f"{name} {lack}")

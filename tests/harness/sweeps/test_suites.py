@@ -42,7 +42,7 @@ def test_tasks_share_a_run_where_they_can_and_one_that_cannot_be_played_is_named
     assert "not_installed" in cars.suite.missing["maze/not_installed"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_part_can_be_chosen_and_a_wrong_choice_is_refused(planned):
     assert [one.seed for one in planned("experiment=mine", "problem=rush_hour", "n_attempts_per_task=2")] == [0, 1]
     for choice in ("problem=boxoban", "problem.tasks=[other]", "problem.tasks=[8x8_empty,not_installed]"):
@@ -104,7 +104,7 @@ def test_make_installs_what_a_suite_needs(name, step):
     assert step in subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_example_and_random_play_land_on_the_ceiling_and_the_floor(lab, planned):
     chosen = ["--config-dir", "conf", "experiment=mine", "problem=maze"]
     printed = lab.cli("run", *chosen).stdout

@@ -144,7 +144,7 @@ def test_a_setting_that_cannot_be_honoured_is_refused(setting, said):
         plan([setting], None, multirun=True)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_attempts_run_side_by_side_and_are_reported_as_one_entry(lab, playfield):
     script = lab.write("script.sh", "touch begun; until [ -e go ]; do sleep 0.05; done")
     with lab.start("run", f"agent.script={script}", "n_attempts_per_task=2", "parallel_workers=2", *TINY) as process:
@@ -159,7 +159,7 @@ def test_attempts_run_side_by_side_and_are_reported_as_one_entry(lab, playfield)
     assert len(playfield("report", "experiments")["entries"]) == 1
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_failed_job_says_why_and_resuming_the_sweep_redoes_it_alone(lab, playfield, monkeypatch):
     solution = lab.write("there/solution.py", controller("return 3"))
     result = playfield("score", solution, "-m", "sandbox_read_only=late,there", *TINY, status=1)

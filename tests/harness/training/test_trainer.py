@@ -240,7 +240,7 @@ def test_missing_gpus_stop_a_run_before_anything_is_written(bench, overrides, gp
     assert not (bench.lab.folder / "experiments").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_weights_and_biases_gets_the_curves(bench):
     pytest.importorskip("wandb")
     home = str(bench.lab.folder / "home")
@@ -253,7 +253,7 @@ def test_weights_and_biases_gets_the_curves(bench):
     assert "Weights & Biases failed" not in bench.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_trainer_has_ended_whenever_a_controller_is_scored_on_its_gpu(bench):
     bench.lab.write("devices/nvidia0", "")
     gpu = ["controller.gpu=true", "sandbox=false"]  # Unconfined, the controller can see whether the trainer lives.

@@ -93,6 +93,7 @@ def test_a_model_that_plays_is_told_the_rules_only_as_a_control(lab):
 
 
 @pytest.mark.parametrize("protocol", SCRIPTS)
+@pytest.mark.exhaustive
 def test_the_examples_solve_every_level_and_the_run_replays_without_the_key(lab, protocol):
     run = lab.run(None, *GAME, f"protocol={protocol}")
     summary = run.summary()

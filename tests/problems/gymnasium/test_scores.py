@@ -366,7 +366,7 @@ def test_an_agent_has_the_library_without_its_environments_and_sees_starts_as_fr
     assert [type(number) for number in start] == [float] * 4
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_stable_baselines3_policy_plays_as_it_does_outside(lab):
     sb3 = pytest.importorskip("stable_baselines3", reason="needs the dev-torch extra")
     model = sb3.PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu")

@@ -309,8 +309,8 @@ def test_512_test_boards_share_no_family_with_10_000_training_draws(task):
     assert not trained & {*map(layout, tested)}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("overrides", [[], ["problem.tasks=[8x8]", "problem.prompt=compact", "problem.think=false"]])
+@pytest.mark.exhaustive
 def test_the_example_solves_every_board_in_a_sandbox_and_the_run_verifies(lab, overrides):
     run = lab.run(None, "problem=llm_sokoban", "controller.n_episodes=30", "controller.n_videos=1", *overrides)
     assert (run.summary()["solved"], run.summary()["held_out"], run.summary()["sandbox"]) == (30, True, "bubblewrap")

@@ -215,8 +215,8 @@ def test_noise_has_the_stated_chances(noise, first, second):
     assert problem.solve(OPEN) is None
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("noise", "first", "second"), NOISES)
+@pytest.mark.exhaustive
 def test_jax_noise_has_the_same_chances(noise, first, second):
     jax = pytest.importorskip("jax")
     rules = maze(**noise).batched()
@@ -298,7 +298,6 @@ def test_training_draws_share_no_family_with_the_test_list(task):
     assert not trained & held_out
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("chosen", "least"),
     [
@@ -309,6 +308,7 @@ def test_training_draws_share_no_family_with_the_test_list(task):
         ({"view": "LOCAL_VIEW", "sticky_prob": 0.25}, 85),
     ],
 )
+@pytest.mark.exhaustive
 def test_the_example_copes_with_noise_and_a_window(chosen, least):
     problem = maze(**chosen)
     assert solved_by(example.Controller, problem, listed(problem, 100)) >= least
@@ -336,7 +336,7 @@ class HeadsForTheFarCorner(example.Controller):
         return [min(super().unseen(), key=cost)]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_hard_levels_can_be_solved_and_the_example_leaves_room():
     problem = maze(suite="hard")
     starts = listed(problem, 40)
@@ -385,3 +385,13 @@ def test_a_frame_alone_is_drawn_as_its_game_is(view):
     game = problem.new_game(SMALL, 0)
     game.step(0)
     assert problem.draw(game.observe()[0]).tobytes() == game.picture().tobytes()
+
+
+def test_the_published_levels_follow_the_task_and_so_does_the_cost_of_a_move():
+    for task, levels in (("16x16_rooms_v1", range(20, 31)), ("16x16_corridors", range(1, 15))):
+        problem = maze([task], published_levels=True)
+        assert {problem.optimal_steps(start) for start in listed(problem, 30)} <= set(levels)
+        assert problem.new_game(OPEN, 0).step(0)[0] == pytest.approx(-1 / levels[-1])
+    for setting, words in (({"max_level": 9}, "sets the levels"), ({"max_steps": 29}, "level 30 cannot be solved")):
+        with pytest.raises(InputError, match=words):
+            maze(published_levels=True, **setting)

@@ -210,6 +210,20 @@ def test_collection_repeats_is_cached_and_uses_no_seed_of_a_start(cache, monkeyp
 
 @needs_extra
 @pytest.mark.exhaustive
+def test_play_that_is_collected_on_several_cores_is_that_of_one(cache, monkeypatch):
+    from harness.engine import processes
+
+    collected = []
+    for cores in (2, 1):
+        monkeypatch.setattr(processes, "core_count", lambda cores=cores: cores)
+        collected.append(play_data("cube_single", play_episodes=4))
+        for path in cache.rglob("*.npz"):
+            path.unlink()
+    assert same(*collected)
+
+
+@needs_extra
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("task", TASKS)
 def test_a_collected_episode_moves_the_objects_and_suits_the_packages_loader(cache, task):
     play = play_data(task, play_episodes=1)

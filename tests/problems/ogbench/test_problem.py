@@ -27,7 +27,7 @@ from support import KEY, Outcome
 
 needs_extra = pytest.mark.skipif(not find_spec("ogbench"), reason="needs the extra: pip install '.[ogbench]'")
 every_task = pytest.mark.parametrize(
-    "task", ["cube_double", *(pytest.param(name, marks=pytest.mark.slow) for name in list(TASKS)[1:])]
+    "task", [pytest.param(name, marks=() if name == "cube_double" else pytest.mark.slow) for name in TASKS]
 )
 
 
@@ -282,3 +282,14 @@ def test_a_sandboxed_run_of_the_example_verifies_and_collects_nothing(lab):
     assert sorted(row["difficulty"] for row in run.rows()) == [f"goal {goal}" for goal in range(1, 6)]
     lab.cli("verify", run.path, "--strict", **cache)
     assert not list(lab.folder.rglob("*.npz"))
+
+
+@needs_extra
+@pytest.mark.slow
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.exhaustive_except("scene")
+def test_the_goal_features_are_the_packages_oracle_representation(task):
+    environment, _ = package_environment(task)
+    observation, _ = environment.reset(seed=0)
+
+    assert observation[make(task).goal_features()] == pytest.approx(environment.unwrapped.compute_oracle_observation())

@@ -207,7 +207,7 @@ def test_generated_move_counts_are_exact_and_in_range():
         assert 12 <= Layout.of(start["board"]).fewest_moves() == start["moves"] <= 15
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_equal_shares_hold_within_a_split():
     splits = Splits(rush_hour(min_moves=2, max_moves=5, equal_shares=True), Key("a"))
     counts = Counter(draw.start["moves"] for draw in islice(splits.listed("test"), 400))
@@ -309,7 +309,7 @@ def test_settings_that_cannot_work_are_refused(lab, overrides, said):
         lab.settings("problem=rush_hour", *overrides)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_example_gets_a_verified_score_in_the_sandbox(lab):
     run = lab.run(None, "problem=rush_hour", "controller.n_episodes=20")
     assert (run.name, run.summary()["solved"], run.summary()["held_out"]) == ("generated", 20, True)

@@ -63,6 +63,7 @@ def copy(whole, tmp_path):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_the_agent_gets_a_read_only_model_and_a_proxy_score(whole):
     _, scored, refused, poked, *_ = whole.outputs()
 
@@ -181,6 +182,7 @@ def test_a_gpu_that_the_sandbox_cannot_use_is_not_the_agents_failure(lab, monkey
 
 
 @slow
+@pytest.mark.exhaustive
 def test_a_replay_that_runs_out_of_time_keeps_what_it_had_published(kitchen):
     body = "save('out', 10); publish('out', 1); print(seconds_left() <= 5, flush=True); time.sleep(600)"
     run = kitchen.run([trains(body)], "protocol.replay_seconds=5")
@@ -205,6 +207,7 @@ def test_a_stop_file_ends_one_phase_at_a_time(kitchen):
 
 @slow
 @pytest.mark.parametrize("call", ["rm recipe/run.sh", trains("save('out', 10, 'other'); publish('out', 1)")])
+@pytest.mark.exhaustive
 def test_no_recipe_or_no_checkpoint_scores_zero(kitchen, call):
     run = kitchen.run([call])
 

@@ -70,7 +70,7 @@ class NetworkSpec:
         return Obs(grid, marked_cell(self.agent_plane), marked_cell(self.goal_plane))
 
     def offset_index(self, obs: Obs) -> Array:
-        """Number the goal's offset from the agent, clipped to `offset_radius`. A goal out of view counts as no offset."""
+        """Number the goal's offset from the agent, clipped to `offset_radius`. A goal out of view has none."""
         goal, radius = jnp.where(obs.goal < self.n_cells, obs.goal, obs.agent), self.offset_radius
         offset = jnp.stack(jnp.divmod(goal, self.columns)) - jnp.stack(jnp.divmod(obs.agent, self.columns))
         down, right = offset.clip(-radius, radius) + radius

@@ -249,7 +249,6 @@ class GpsPolicy(Policy):
     encoding: str
     softmax_temperature: float
     critic_has_position_codes: bool
-    critic_by_first_move: bool = False
 
     @property
     def decoder(self) -> Decoder:
@@ -262,7 +261,7 @@ class GpsPolicy(Policy):
     @property
     def _critic(self) -> Network:
         spec = self.spec if self.critic_has_position_codes else replace(self.spec, position_codes=0)
-        return Network(spec, N_TOKENS if self.critic_by_first_move else 1)
+        return Network(spec, N_TOKENS if self.encoding == "dueling" else 1)
 
     def init(self, key: Array, obs: Obs) -> Params:
         actor_key, critic_key, decoder_key = jax.random.split(key, 3)
@@ -298,9 +297,9 @@ class GpsPolicy(Policy):
     def q(self, params: Params, obs: Obs, tokens: Array) -> Array:
         """Return the critic's values of one-hot plans, as [B], or as [K, B] if the plans have an axis of heads."""
         outputs = self._critic.apply({"params": params["critic"]}, obs, self._encode_for_critic(tokens))
-        if not self.critic_by_first_move:
+        if self.encoding != "dueling":
             return outputs[..., 0]
-        # The output of `END` is what all moves share, as in a dueling network.
+        # The output of `END` is what all first moves share.
         return outputs[..., END] + (outputs * tokens[..., 0, :])[..., :END].sum(-1)
 
     def explore(self, params: Params, obs: Obs, key: Array, epsilon: Array | float) -> Plan:
