@@ -67,6 +67,11 @@ class BatchedRules(ABC):
 
     Each plane must turn with the frame, as those of walls and goals do. A network can then tie its weights.
     """
+    cell_directions: Sequence[int] = ()
+    """Where actions name cells: the `k` that moves a cell's piece up, down, left and right, to tie weights likewise.
+
+    The `planes` module then needs `directed_planes(frame)`, whose planes come in sets of four for those directions.
+    """
     border: int = 0
     """The width of a border of wall that every frame has. A network need not compute on it."""
     has_fixed_walls: bool = False

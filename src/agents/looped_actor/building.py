@@ -63,13 +63,14 @@ def make_cell_network(settings: LoopedActorSettings, rules: BatchedRules, obs_sh
     border = 0 if rules.actions_per_cell else rules.border
     agent_plane = rules.agent_plane if rules.planes and not rules.actions_per_cell else None
     trunk = make_trunk(settings, (rows - 2 * border, columns - 2 * border))
-    return CellNetwork(trunk, rules.n_actions, rules.actions_per_cell, agent_plane, border)
+    cell_directions = tuple(rules.cell_directions) if settings.network.is_tied else ()
+    return CellNetwork(trunk, rules.n_actions, rules.actions_per_cell, agent_plane, border, cell_directions)
 
 
 def make_symmetry(settings: LoopedActorSettings, rules: BatchedRules, obs_shape: tuple[int, ...]) -> Symmetry | None:
     """Return the ties among the weights, if the core is convolutional and the problem has the symmetries."""
     network = settings.network
-    if network.core != "conv" or not network.equivariant or not rules.directions or rules.agent_plane is None:
+    if not network.is_tied or not (rules.cell_directions or (rules.directions and rules.agent_plane is not None)):
         return None
     return Symmetry(obs_shape[-1], network.width, rules.directions)
 

@@ -120,13 +120,15 @@ class RunningMeanStd(NamedTuple):
         return jnp.maximum(jnp.sqrt(self.var), floor)
 
 
-def make_encoder(rules: BatchedRules, starts: PyTree) -> tuple[Callable[[Array], Array], list[tuple[int, int]] | None]:
+def make_encoder(
+    rules: BatchedRules, starts: PyTree, *, is_tied: bool = False
+) -> tuple[Callable[[Array], Array], list[tuple[int, int]] | None]:
     """Return the function from a frame to an observation, and the codes that it looks for.
 
     It is the problem's own `planes` if there is one. Otherwise it is one-hot over the codes that frames hold.
     """
     if rules.planes:
-        return rules.planes.planes, None
+        return rules.planes.directed_planes if is_tied and rules.cell_directions else rules.planes.planes, None
     codes = _codes_in_random_play(rules, jax.tree.map(lambda x: x[:_SURVEY_STARTS], starts))
     if len(codes) > _MAX_CODES:
         raise InputError(

@@ -211,7 +211,7 @@ class ImitationLearner(JaxLearner):
         self.updates = -(-settings.updates // settings.updates_per_call)
 
         starts = rules.stack(job.poll_training_starts(settings.starts, 0, math.inf) or [])
-        encode, self._codes = make_encoder(rules, starts)
+        encode, self._codes = make_encoder(rules, starts, is_tied=job.settings.network.is_tied)
         frames = jax.eval_shape(jax.vmap(rules.frame), starts)
         self._frame_shape, obs_shape = frames.shape[1:], jax.eval_shape(jax.vmap(encode), frames).shape[1:]
         self._network = network = make_cell_network(job.settings, rules, obs_shape)

@@ -296,7 +296,7 @@ class PpoLearner(JaxLearner):
 
         self._starts = RenewedStarts(job, settings.starts, settings.new_starts_every)
         self._pool = self._first_pool = self._make_pool(job.training_starts(settings.starts, 0))
-        encode, self._codes = make_encoder(rules, self._pool.state)
+        encode, self._codes = make_encoder(rules, self._pool.state, is_tied=job.settings.network.is_tied)
         frames = jax.eval_shape(jax.vmap(rules.frame), self._pool.state)
         self._frame_shape, obs_shape = frames.shape[1:], jax.eval_shape(jax.vmap(encode), frames).shape[1:]
         loaded = initial_weights(job)

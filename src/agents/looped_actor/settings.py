@@ -38,6 +38,10 @@ class NetworkSettings(Settings):
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The type of the core's matrix products. Weights, the latent and the halting test stay float32."""
 
+    @property
+    def is_tied(self) -> bool:
+        return self.core == "conv" and self.equivariant
+
     @model_validator(mode="after")
     def _heads_divide_the_width(self) -> Self:
         if self.core == "transformer" and self.width % self.heads:

@@ -56,19 +56,24 @@ def _channels(width: int) -> Permutations:
 
 
 class Symmetry:
-    """The ties among a `CellNetwork`'s weights. `directions` has the offset by which each action moves the agent."""
+    """The ties among a `CellNetwork`'s weights.
+
+    `directions` has the offset by which each action moves the agent. Without any, the planes and each cell's logits
+    come in sets of four, for up, down, left and right.
+    """
 
     def __init__(self, n_planes: int, width: int, directions: Sequence[tuple[int, int]]) -> None:
-        channels = _channels(width)
+        channels, logits = _channels(width), _permutations(directions or CROSS[1:])
+        planes = _fixed(n_planes) if directions else _flattened(_fixed(n_planes // 4), logits)
         convolution = _flattened(_permutations(CROSS), channels, channels)
 
         def dense(inputs: Permutations, outputs: Permutations) -> dict[str, Permutations]:
             return {"kernel": _flattened(inputs, outputs), "bias": outputs}
 
         self._permutations = {
-            "tokens": dense(_flattened(_permutations(_SQUARE), _fixed(n_planes)), channels),
+            "tokens": dense(_flattened(_permutations(_SQUARE), planes), channels),
             "core": {"first": convolution, "second": convolution, "pooled": dense(channels, channels)},
-            "heads": dense(channels, _concatenated(_permutations(directions), _fixed(N_SCALARS))),
+            "heads": dense(channels, _concatenated(logits, _fixed(N_SCALARS))),
         }
 
     def tie(self, params: Params) -> Params:

@@ -35,6 +35,7 @@ def _action_mask(grid: Array) -> Array:
 class BatchedRushHour(BatchedRules):
     actions_per_cell = 2
     planes = planes
+    cell_directions = (0, 1, 0, 1)
 
     def __init__(self, side: int, shaping: bool) -> None:
         self._side, self._shaping = side, shaping

@@ -11,11 +11,13 @@ from .solver import Layout
 
 _LARGEST_CLUSTER = 60_000
 _RANDOM_STEP_PROBABILITY = 0.15
-_MOST_POSITIONS = 64
+_MOST_POSITIONS = 96
+_EASY_DISTANCE = 20
+"""A position that is nearer than this to the end is kept with a probability in proportion, as it teaches less."""
 
 
 def label(board: str, seed: int) -> Labels | None:
-    """Label the positions along two solutions, from the board and from any position of its cluster.
+    """Label the positions along four solutions: two from the board, and two from any positions of its cluster.
 
     Some of the steps are random, so that a network also learns to recover from its own mistakes.
     """
@@ -23,11 +25,13 @@ def label(board: str, seed: int) -> Labels | None:
     if not (steps := layout.steps_in_cluster(_LARGEST_CLUSTER)):
         return None
     best_steps: dict[int, list[int]] = {}
-    for position in (layout.start, rng.choice(list(steps))):
+    for position in (layout.start, layout.start, *rng.choices(list(steps), k=2)):
         while steps[position] and len(best_steps) < _MOST_POSITIONS:
             neighbours = layout.steps_from(position)
-            best_steps[position] = [after for after in neighbours if steps[after] < steps[position]]
-            position = rng.choice(neighbours if rng.random() < _RANDOM_STEP_PROBABILITY else best_steps[position])
+            best = [after for after in neighbours if steps[after] < steps[position]]
+            if not best_steps or rng.random() * _EASY_DISTANCE < steps[position]:
+                best_steps[position] = best
+            position = rng.choice(neighbours if rng.random() < _RANDOM_STEP_PROBABILITY else best)
     if not best_steps:
         return None
 

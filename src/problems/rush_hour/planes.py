@@ -19,6 +19,15 @@ def planes(frame: Any) -> Any:
     return jnp.stack([piece, frame == RED, frame == WALL, left | right, above | below, right, below], axis=-1)
 
 
+def directed_planes(frame: Any) -> Any:
+    """For each of up, down, left and right: joined that way, leaves that way, wall, and on the board."""
+    padded = jnp.pad(frame, 1)
+    neighbours = jnp.stack([padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]], axis=-1)
+    cells = jnp.broadcast_to(frame[..., None], neighbours.shape)
+    joined, leaves = (cells >= RED) & (cells == neighbours), (cells == RED) & (jnp.arange(4) == 3)
+    return jnp.concatenate([joined, leaves, cells == WALL, cells >= EMPTY], axis=-1)
+
+
 def successors(frame: Any) -> Iterator[tuple[list[int], Any, bool]]:
     """Yield the actions that make each possible step, the frame that they lead to, and whether that is solved."""
     side, codes = len(frame), frame.ravel()

@@ -64,12 +64,34 @@ def test_a_turned_frame_gets_the_turned_answer_also_after_an_update(arm):
         tied = symmetry.tie(params), symmetry.average(grads)
         params, grads = jax.tree.map(lambda *both: jax.numpy.where(is_tied, *both), tied, (params, grads))
         params = jax.tree.map(jax.numpy.add, params, optimiser.update(grads, optimiser.init(params), params)[0])
-        return network.all_places(params, np.stack([obs, obs[::-1], obs.swapaxes(0, 1)]))[0].logits.reshape(3, 4, 4, 4)
+        return network.all_places(params, jax.numpy.stack([obs, obs[::-1], obs.swapaxes(0, 1)]))[0].logits.reshape(
+            3, 4, 4, 4
+        )
 
     for is_tied in (True, False):
         plain, flipped, transposed = np.asarray(logits(is_tied))
         assert np.allclose(flipped[::-1][..., [1, 0, 2, 3]], plain, atol=1e-4) == is_tied
         assert np.allclose(transposed.swapaxes(0, 1)[..., [2, 3, 0, 1]], plain, atol=1e-4) == is_tied
+
+
+@pytest.mark.slow
+def test_a_transposed_rush_hour_board_with_its_exit_below_gets_the_transposed_answer():
+    from playfield.problems.rush_hour.batched import BatchedRushHour
+
+    rules = BatchedRushHour(6, shaping=False)
+    settings = LoopedActorSettings(name="looped_actor", network={"core": "conv", "width": 12}, halting={"cap": 3})
+    network, symmetry = make_cell_network(settings, rules, (6, 6, 16)), make_symmetry(settings, rules, (6, 6, 16))
+
+    @jax.jit
+    def logits(frame):
+        obs, transposed = (rules.planes.directed_planes(one) for one in (frame, frame.T))
+        transposed = transposed.at[..., 4:8].set(transposed[..., [6, 7, 4, 5]])
+        params = symmetry.tie(network.init(jax.random.key(0), 16))
+        return network.all_places(params, jax.numpy.stack([obs, transposed]))[0].logits.reshape(2, 6, 6, 2)
+
+    plain, transposed = np.asarray(logits(rules.stack(["BBBoooooCoooAACoooooDoooooDooxooDooo"])[0]))
+    np.testing.assert_allclose(transposed.swapaxes(0, 1), plain, atol=1e-5)
+    assert not np.allclose(transposed, plain, atol=1e-3)
 
 
 @pytest.mark.slow

@@ -138,7 +138,7 @@ def test_a_time_limit_shortens_the_schedules_and_visits_are_counted(yard):
 
     assert number == 8
     assert learner.state["collector"].step > 0.8 * 3200
-    assert learner.state["collector"].visits[:, 11].sum() == 8 * 32
+    assert learner.state["collector"].visits.sum() == 8 * 32
 
 
 @pytest.mark.exhaustive

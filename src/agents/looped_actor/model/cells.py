@@ -4,6 +4,7 @@ It does not see the agent. So one pass is trained on all those states at once, a
 something else has moved. P is the number of those places: the cells inside the border, or 1 if there is no agent.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,6 +45,8 @@ class CellNetwork:
     """The plane that marks the agent's cell. It is hidden from the trunk, and chooses the place."""
     border: int = 0
     """The cells this near the edge are always wall, and get no token."""
+    cell_directions: Sequence[int] = ()
+    """If this is set, a cell has a logit for each of four directions, which counts towards this one of its actions."""
 
     def init(self, key: Array, n_planes: int) -> Params:
         shape, (tokenizer_key, core_key, heads_key) = self.trunk.shape, jax.random.split(key, 3)
@@ -101,6 +104,9 @@ class CellNetwork:
         rows, columns = self.trunk.shape.grid or (0, 0)
         outputs = jnp.asarray(self._heads.apply({"params": heads}, rms_norm(latent[:, -rows * columns :])))
         logits, scalars = outputs[..., :-N_SCALARS], outputs[..., -N_SCALARS:]
+        if self.cell_directions:
+            counts = jnp.arange(self.actions_per_cell)[:, None] == jnp.array(self.cell_directions)
+            logits = jax.nn.logsumexp(jnp.where(counts, logits[..., None, :], MASKED_LOGIT), axis=-1)
         if self.agent_plane is None:
             scalars = scalars.mean(axis=1, keepdims=True)
             logits = logits.reshape(len(latent), 1, -1) if self.actions_per_cell else logits.mean(axis=1, keepdims=True)
@@ -112,5 +118,5 @@ class CellNetwork:
 
     @property
     def _heads(self) -> nn.Module:
-        n_logits = self.actions_per_cell or self.n_actions
+        n_logits = len(self.cell_directions) or self.actions_per_cell or self.n_actions
         return nn.Dense(n_logits + N_SCALARS, kernel_init=nn.initializers.normal(0.02))

@@ -48,7 +48,8 @@ class GridController:
         if self._options["search"] and not hasattr(planes, "successors"):
             raise ValueError("a search needs the problem's `successors`. Leave controller.options.search out.")
         self._frame_shape, self._n_actions = tuple(saved["frame_shape"]), saved["grid"]["n_actions"]
-        self._encode = jax.vmap(planes.planes if planes else partial(one_hot_planes, codes=saved["codes"]))
+        encode = planes and (planes.directed_planes if saved["grid"].get("cell_directions") else planes.planes)
+        self._encode = jax.vmap(encode or partial(one_hot_planes, codes=saved["codes"]))
         self._block_size = _GRID_CPU_BLOCK if jax.default_backend() == "cpu" else _GRID_GPU_BLOCK
         self._predict = self._make_predictor(
             _make_trunk(saved["trunk"], self._options), saved["grid"], load_weights(folder / WEIGHTS_FILE)
