@@ -217,6 +217,7 @@ class Supervisor:
             "starts": self.on_starts,
             "poll_starts": self._background_starts.poll,
             "labels": self.on_labels,
+            "goal_features": self.on_goal_features,
             "note": self.on_note,
             "record": self.on_record,
             "began": self.on_began,
