@@ -89,7 +89,7 @@ def test_a_transposed_rush_hour_board_with_its_exit_below_gets_the_transposed_an
         params = symmetry.tie(network.init(jax.random.key(0), 16))
         return network.all_places(params, jax.numpy.stack([obs, transposed]))[0].logits.reshape(2, 6, 6, 2)
 
-    plain, transposed = np.asarray(logits(rules.stack(["BBBoooooCoooAACoooooDoooooDooxooDooo"])[0]))
+    plain, transposed = np.asarray(logits(rules.stack([{"board": "BBBoooooCoooAACoooooDoooooDooxooDooo"}])[0]))
     np.testing.assert_allclose(transposed.swapaxes(0, 1), plain, atol=1e-5)
     assert not np.allclose(transposed, plain, atol=1e-3)
 
