@@ -35,7 +35,7 @@ def _against_cap(axes: Any, runs: list[Path]) -> None:
     axes.set(xscale="log", xlabel="Cap on calls of the core", ylabel="Solved (%)", ylim=(0, 100))
     axes.set_xticks(caps, [f"{cap:.0f}" for cap in caps])
     axes.minorticks_off()
-    axes.legend(frameon=False, loc="lower center")
+    axes.legend(frameon=False, loc="lower left")
 
 
 def _against_difficulty(axes: Any, run: Path) -> None:

@@ -47,7 +47,7 @@ def find_events(obs: NDArray[Any], is_final: Mask, candidates: Mask) -> Events:
         )
     rows, changes = _lasting_changes(obs[:, features], is_still[:, features], is_final)
     kinds = _kinds(changes)
-    covers = (kinds[None] >= changes[:, None]).all(-1)  # [E, K]
+    covers = np.asarray((kinds[None] >= changes[:, None]).all(-1))  # [E, K]
     return Events(features, kinds, rows, np.where(covers.any(1), covers.argmax(1), -1))
 
 

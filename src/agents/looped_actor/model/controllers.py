@@ -235,7 +235,7 @@ def _make_trunk(saved: dict[str, Any], options: dict[str, Any]) -> Trunk:
 def _make_actor(saved: dict[str, Any], options: dict[str, Any]) -> Actor:
     if "trunk" not in saved:
         return MlpActor(**saved)
-    return GoalActor(**saved | {"trunk": _make_trunk(saved["trunk"], options)})
+    return replace(GoalActor(**saved), trunk=_make_trunk(saved["trunk"], options))
 
 
 def _limit_jax_resources() -> None:

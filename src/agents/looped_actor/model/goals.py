@@ -150,6 +150,7 @@ class Hierarchy:
 
     def __call__(self, params: Params, obs: Array, goal: Array, row_mask: Array | None = None) -> tuple[Array, Array]:
         """Return the next few actions in one row, and the depth of the deeper level."""
-        logits, values, high_depth = self.propose(params["high"], *map(self.features_of, (obs, goal)), row_mask)
+        features, goal_features = self.features_of(obs), self.features_of(goal)
+        logits, values, high_depth = self.propose(params["high"], features, goal_features, row_mask)
         actions, low_depth = self.low(params["low"], obs, self.subgoal(obs, logits.argmax(-1), values), row_mask)
         return actions, jnp.maximum(high_depth, low_depth)
