@@ -106,7 +106,7 @@ class Evaluator:
             poll_loop(
                 [self._play_on(lanes.first, batches)],
                 cancel,
-                more=lambda: [self._play_on(lane, batches) for lane in lanes.spread(batches)],
+                more=lambda idle: [self._play_on(lane, batches) for lane in lanes.spread(batches, idle)],
             )
 
     def _batches(self, draws: Iterator[Draw], size: int) -> Iterator[Batch]:

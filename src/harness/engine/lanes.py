@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from operator import sub
 from random import Random
 from typing import Any, NamedTuple
 
@@ -96,7 +97,7 @@ class Lanes:
         self._starting: dict[int, EngineProcess] = {}
         self._may_spread, self._has_complained = self._cores > 1, False
         self._started, self._seconds_to_load, self._call = 0, 0.0, b""
-        self._clocks: tuple[float, float] | None = None
+        self._clocks: tuple[float, float, float] | None = None
         self.first = self._open(0)
 
     def try_loading(self, seeds: tuple[int, int]) -> Polled[None]:
@@ -106,9 +107,9 @@ class Lanes:
         if self._player.load_failure and self._player.load_failure.is_exposed:
             self._may_spread = False  # Only the harness will know whether a signal was behind it.
 
-    def spread(self, batches: Backlog[Batch]) -> Iterator[Lane]:
+    def spread(self, batches: Backlog[Batch], idle_seconds: float) -> Iterator[Lane]:
         """Take on the lanes and the processes that the work is worth, and yield the new lanes. Call it every tick."""
-        has_time_to_spare = self._has_time_to_spare()
+        has_time_to_spare = self._has_time_to_spare(idle_seconds)
         wanted = batches.processes_worth_having(self._cores, self._seconds_to_load) if self._may_spread else 1
         if wanted > 1 and (cores := self._claims.raise_to(wanted) if self._claims else wanted) > 1:
             if has_time_to_spare:
@@ -127,10 +128,13 @@ class Lanes:
             unopened = [number for number in range(self._most_in_the_harness) if number not in self._lanes]
             yield from map(self._open, unopened[: len(self._lanes)])
 
-    def _has_time_to_spare(self) -> bool:
-        """Go by the whole process's time, since the threads of several tasks take turns on one core."""
-        before, self._clocks = self._clocks, (time.process_time(), time.monotonic())
-        return before is not None and self._clocks[0] - before[0] < _BUSY * (self._clocks[1] - before[1])
+    def _has_time_to_spare(self, idle_seconds: float) -> bool:
+        """Go by the poll loop, and by the whole process, in which the threads of several tasks take turns."""
+        before, self._clocks = self._clocks, (time.monotonic(), time.process_time(), idle_seconds)
+        if before is None:
+            return False
+        elapsed, computing, idle = map(sub, self._clocks, before)
+        return max(computing, elapsed - idle) < _BUSY * elapsed
 
     def close(self) -> None:
         for process in self._starting.values():

@@ -27,11 +27,13 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
 
 def poll_loop(
-    coroutines: Sequence[Polled[None]], cancel: threading.Event, more: Callable[[], Sequence[Polled[None]]] = tuple
+    coroutines: Sequence[Polled[None]],
+    cancel: threading.Event,
+    more: Callable[[float], Sequence[Polled[None]]] = lambda idle_seconds: (),
 ) -> None:
     """Run the coroutines until all have returned. Raise `Cancelled` once `cancel` is set.
 
-    `more` is called once every tick, and gives further coroutines to run.
+    `more` is called once every tick with the seconds that the loop has been idle, and gives further coroutines to run.
     """
     poller = select.poll()
     waits: dict[Polled[None], Wait] = {coroutine: {} for coroutine in coroutines}
@@ -53,17 +55,20 @@ def poll_loop(
             owners[descriptor] = coroutine
 
     gc.set_threshold(max(gc.get_threshold()[0], _ALLOCATIONS_BETWEEN_COLLECTIONS))
-    next_tick = 0.0
+    next_tick = idle_seconds = 0.0
     try:
         while waits:
             if (now := time.monotonic()) >= next_tick:
                 next_tick = now + TICK_SECONDS
                 if cancel.is_set():
                     raise Cancelled
-                waits |= {coroutine: {} for coroutine in more()}
+                waits |= {coroutine: {} for coroutine in more(idle_seconds)}
                 for coroutine in list(waits):
                     resume(coroutine, None)
-            elif len(events := poller.poll(TICK_SECONDS * 1000)) == 1:
+                continue
+            events = poller.poll(TICK_SECONDS * 1000)
+            idle_seconds += time.monotonic() - now
+            if len(events) == 1:
                 resume(owners[events[0][0]], events[0][0])
             else:
                 # One event for each coroutine: it may close and reuse its other descriptors as it goes on.

@@ -71,10 +71,11 @@ class Segment:
         if len(self.playing) > 1:
             raise Fault("crash", "This controller has no act_batch.")
         for episode in self.playing:
-            worker.ask("act", episode.observe(arrays=True))
-            while (answer := worker.answer((yield worker.wait))) is PENDING or self._apply(episode, answer):
-                if answer is not PENDING:
-                    worker.ask("act", episode.observe(arrays=True))
+            while True:
+                if (answer := worker.ask("act", episode.observe(arrays=True))) is PENDING:
+                    answer = yield from worker.await_answer()
+                if not self._apply(episode, answer):
+                    break
         self.playing = []
 
     def _with_referee(self, worker: Worker, referee: Referee) -> Polled[None]:

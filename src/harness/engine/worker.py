@@ -7,11 +7,11 @@ import math
 import os
 import select
 import signal
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -29,7 +29,7 @@ from harness.sandbox.sandbox import OPTIONS_VARIABLE, CappedOutput, Report, Sand
 
 OUTPUT_LIMIT = 4 << 10
 PENDING = object()
-"""What `Worker.answer` returns until the whole answer has arrived."""
+"""What stands for an answer that has not wholly arrived."""
 SIGNAL_GRACE_SECONDS = 5.0
 """How long a signal to all processes of a job may take to reach the last of them."""
 _SCORING_SETTINGS = ("controller.memory_mb", "controller.seconds_to_load", "controller.seconds_per_episode")
@@ -40,7 +40,14 @@ _USUAL_PIPE, _LARGEST_PIPE = 1 << 16, 1 << 20
 _OVERHEAD_PER_OBSERVATION, _OVERHEAD_PER_BYTE = 50_000, 100
 _OVERHEAD_GRANTED_AHEAD = 20_000_000
 
+# A step is a fifth cheaper if the poll loop is left out of it, and cheaper again if no other worker runs in between.
+_QUICK_SECONDS = 100e-6
+"""A worker whose last answer took no longer than this is waited for on the spot, for up to a millisecond."""
+_TURN_SECONDS = 0.01
+"""After this long, the other sandboxes get their turn all the same."""
+
 _decode = msgspec.json.Decoder().decode
+_unpack_header, _HEADER = ANSWER.unpack_from, ANSWER.size
 
 
 class Fault(Exception):
@@ -127,7 +134,7 @@ class SignalCanary:
         with suppress(ChildProcessError):  # Where SIGCHLD is ignored, the kernel has reaped it.
             if not os.waitpid(self._pid, os.WNOHANG)[0]:
                 return self._signalled_at
-        self._signalled_at, ended = time.monotonic(), self._input
+        self._signalled_at, ended = monotonic(), self._input
         self._start()
         os.close(ended)
         return self._signalled_at
@@ -224,9 +231,12 @@ class Worker:
         for ours in (self._calls, self._answers, self._printed):
             os.set_blocking(ours, False)
         self._output = CappedOutput(OUTPUT_LIMIT, keep_end=False)
-        self.wait = {self._answers: POLLIN}
+        self._wait = {self._answers: POLLIN}
+        self._answered = select.poll()
+        self._answered.register(self._answers, POLLIN)
+        self._asked_at = self._turn_ends = 0.0
         self._unsent: bytes | memoryview = b""
-        self._received = bytearray()
+        self._received: bytes | bytearray = b""
         self._largest_answer = LARGEST_ANSWER + 2 * compiled.LARGEST * job["is_trial"]
         self.compiled = b""
         """What a trial worker compiled as it loaded."""
@@ -242,7 +252,7 @@ class Worker:
     def loaded(self) -> Polled[list[str]]:
         """Wait for `get_controller()`, and return which methods its result has."""
         try:
-            methods, self.compiled = msgspec.convert((yield from self._await_answer()), tuple[list[str], bytes])
+            methods, self.compiled = msgspec.convert((yield from self.await_answer()), tuple[list[str], bytes])
         except msgspec.ValidationError:
             return []
         return methods
@@ -255,13 +265,13 @@ class Worker:
 
     def call(self, method: str, argument: Json, observations: int = 1) -> Polled[Json]:
         """Call a method of the controller, and return its untrusted answer."""
-        self.ask(method, argument, observations)
-        return self._await_answer()
+        answer = self.ask(method, argument, observations)
+        return (yield from self.await_answer()) if answer is PENDING else answer
 
-    def ask(self, method: str, argument: Json, observations: int = 1) -> None:
-        """Send a call. With `answer`, it does what `call` does without the cost of a generator for each step."""
+    def ask(self, method: str, argument: Json, observations: int = 1) -> Json:
+        """Send a call, and return its answer if that comes at once. After `PENDING`, `await_answer` gives it."""
         body = self._encode((method, argument))
-        size, self._silent_since = len(body), None
+        size = len(body)
         possible = _OVERHEAD_PER_OBSERVATION * observations + _OVERHEAD_PER_BYTE * size
         if self._overhead_claimed + possible > self._overhead_granted:
             # The keeper must not end a worker for overhead that it has had no chance to report yet.
@@ -270,7 +280,13 @@ class Worker:
         self._overhead_possible += possible
         if size > self._pipe_size:
             self._widen_pipe(size)
+        self._asked_at = now = monotonic()
         self._send(CALL.pack(size, self._has_arrays) + body)
+        if now >= self._turn_ends or not self._answered.poll(1):
+            return PENDING
+        if monotonic() - now > _QUICK_SECONDS:
+            self._turn_ends = 0.0
+        return self._read_answer()
 
     def _pack(self, array: Any) -> Any:
         """Note that frames hold arrays, and leave later calls to an encoder that need not."""
@@ -287,32 +303,39 @@ class Worker:
         with suppress(OSError):
             fcntl.fcntl(self._calls, fcntl.F_SETPIPE_SZ, min(size + CALL.size, _LARGEST_PIPE))
 
-    def answer(self, ready: int | None) -> Json:
-        """Handle the descriptor that `yield worker.wait` gave, and return the answer or `PENDING`."""
-        if ready == self._answers:
-            try:
-                if not (data := os.read(self._answers, 1 << 16)):
-                    raise _Disconnected
-            except BlockingIOError:
-                data = b""
-            message = self._received
-            message += data
-            if len(message) >= ANSWER.size:
-                length, overhead = ANSWER.unpack_from(message)
-                if len(message) >= ANSWER.size + length:
-                    self._received, self._overhead_claimed = bytearray(), overhead or self._overhead_claimed
-                    return _parse_answer(message[ANSWER.size :])
-                if length > self._largest_answer:
-                    raise Fault("invalid_action", f"The answer is larger than {LARGEST_ANSWER >> 20} MB.")
-        elif ready == self._calls:
-            self._send(self._unsent)
-        self._while_waiting(ready)
-        return PENDING
+    def await_answer(self) -> Polled[Json]:
+        """Wait in the poll loop for the answer to the last call."""
+        self._silent_since = None
+        while True:
+            ready = yield self._wait
+            if ready == self._answers and (answer := self._read_answer()) is not PENDING:
+                now = monotonic()
+                self._turn_ends = now + _TURN_SECONDS if now - self._asked_at <= _QUICK_SECONDS else 0.0
+                return answer
+            if ready == self._calls:
+                self._send(self._unsent)
+            self._while_waiting(ready)
 
-    def _await_answer(self) -> Polled[Json]:
-        while (answer := self.answer((yield self.wait))) is PENDING:
-            pass
-        return answer
+    def _read_answer(self) -> Json:
+        """Read what has arrived, and return the answer or `PENDING`."""
+        try:
+            data: bytes | bytearray = os.read(self._answers, 1 << 16)
+        except BlockingIOError:
+            return PENDING
+        if not data:
+            raise _Disconnected
+        if self._received:
+            self._received += data
+            data = self._received
+        if (size := len(data) - _HEADER) >= 0:
+            length, overhead = _unpack_header(data)
+            if size >= length:
+                self._received, self._overhead_claimed = b"", overhead or self._overhead_claimed
+                return _parse_answer(data[_HEADER:])
+            if length > self._largest_answer:
+                raise Fault("invalid_action", f"The answer is larger than {LARGEST_ANSWER >> 20} MB.")
+        self._received = self._received or bytearray(data)
+        return PENDING
 
     def _send(self, message: bytes | memoryview) -> None:
         try:
@@ -326,7 +349,7 @@ class Worker:
             self._watch(self._calls, POLLOUT if self._unsent else 0)
 
     def _watch(self, descriptor: int, events: int) -> None:
-        self.wait = {fd: mask for fd, mask in (self.wait | {descriptor: events}).items() if mask}
+        self._wait = {fd: mask for fd, mask in (self._wait | {descriptor: events}).items() if mask}
 
     def _while_waiting(self, ready: int | None) -> None:
         """Take output, and tell the keeper how long we have waited for an answer."""
@@ -335,7 +358,7 @@ class Worker:
         elif ready is None and self._take_output():
             # Only a worker that prints is watched for it, as each descriptor makes every step dearer.
             self._watch(self._printed, POLLIN)
-        now = time.monotonic()
+        now = monotonic()
         if self._silent_since is None:
             self._silent_since = now
         elif (silence := now - self._silent_since) >= TICK_SECONDS:

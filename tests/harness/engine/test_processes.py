@@ -105,7 +105,7 @@ def test_a_harness_with_time_to_spare_opens_a_lane_for_each_core_and_starts_no_p
     monkeypatch.setattr(lanes.Lane, "__init__", lambda *given: opened.append(start(*given)))
     monkeypatch.setattr(lanes, "core_count", lambda: 5)
     monkeypatch.setattr(lanes, "memory_mb", lambda: 1 << 20)
-    monkeypatch.setattr(lanes.Lanes, "_has_time_to_spare", lambda self: True)
+    monkeypatch.setattr(lanes.Lanes, "_has_time_to_spare", lambda self, idle_seconds: True)
     lab.score(controller("time.sleep(0.1); return 0"), "controller.max_moves=1", "controller.workers=null")
     assert (len(opened), started) == (6, [])
 

@@ -38,6 +38,7 @@ LARGEST_ANSWER = 1 << 20
 _UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError)
 _OUTPUT_PASSED_ON = 1 << 16
 _LONGEST_TRACEBACK = 4000
+_SMALL_CALL, _UNTIMED_IN_A_ROW = 1 << 12, 15
 _compiled: dict[str, CodeType] = {}
 
 
@@ -57,6 +58,7 @@ def _plain(value: Any) -> Any:
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 _decode = msgspec.msgpack.Decoder().decode
+_unpack_call, _CALL_SIZE = CALL.unpack_from, CALL.size
 
 
 class _Output(io.FileIO):
@@ -173,19 +175,33 @@ def _batch(kind: type[Obs], header: bytes, frames: Any, *columns: list[Any]) -> 
 
 
 def _answer_calls(controller: Any, calls: int, answers: int) -> None:
-    inbox, overhead, returned_at = memoryview(bytearray(1 << 12)), 0, thread_time_ns()
-    while received := os.readv(calls, [inbox]):
-        length, is_packed = CALL.unpack_from(inbox)
-        if (end := CALL.size + length) > len(inbox):
-            inbox = memoryview(bytearray(inbox[:received]) + bytes(end - received))
-        while received < end:
-            received += os.readv(calls, [inbox[received:]]) or os._exit(0)
-        name, argument = _decode(inbox[CALL.size : end])
+    """Answer calls, and keep count of the CPU time between them, which is not the controller's.
+
+    Reading the CPU clock twice adds an eighth to a small exchange. So only some of those are timed, and the others
+    count as the cheapest so far.
+    """
+    inbox, overhead, cheapest, untimed, returned_at = memoryview(b""), 0, 1 << 60, 0, thread_time_ns()
+    while True:  # Python 3.11 specialises no other kind of `while`.
+        body: Any = os.read(calls, _SMALL_CALL) or os._exit(0)
+        (length, is_packed), body = _unpack_call(body), body[_CALL_SIZE:]
+        if (received := len(body)) < length:
+            inbox = inbox if length <= len(inbox) else memoryview(bytearray(length))
+            inbox[:received], body = body, inbox[:length]
+            while received < length:
+                received += os.readv(calls, [body[received:]]) or os._exit(0)
+        name, argument = _decode(body)
         kind = PackedObs if is_packed else Obs
         argument = _batch(kind, *argument) if type(argument) is list else kind(argument)
-        overhead += thread_time_ns() - returned_at
-        result = getattr(controller, name)(argument)
-        returned_at = thread_time_ns()
+        if untimed:
+            overhead += cheapest
+            untimed -= 1
+        else:
+            overhead += (spent := thread_time_ns() - returned_at)
+            is_steady, cheapest = cheapest < 2 * spent < 4 * cheapest, min(cheapest, spent)
+            untimed = _UNTIMED_IN_A_ROW if is_steady and not inbox else 0
+        result = getattr(controller, sys.intern(name))(argument)
+        if not untimed:
+            returned_at = thread_time_ns()
         try:
             answer = RESULT + _encode(result)
             if len(answer) > LARGEST_ANSWER:
