@@ -14,6 +14,8 @@ from harness.problem import Json
 from harness.sandbox._inside.observation import pack_together
 from harness.util.text import DEEPEST, is_too_deep
 
+_NUMBERS = frozenset({int, float})
+
 
 class Referee(ABC):
     """A protocol's hooks into a segment: what the worker is asked, and when play ends.
@@ -102,8 +104,10 @@ class Segment:
     def _apply(self, episode: Episode, answer: Json) -> bool:
         """Play one decision. Return whether the episode needs another."""
         try:
-            if type(answer) is dict or type(answer) is list:
+            if type(answer) is dict:
                 return self._apply_plan(episode, _unwrap(episode, answer))
+            if type(answer) is list and not _NUMBERS.issuperset(map(type, answer)):
+                _refuse_if_too_deep(answer)
             episode.step(answer)
         except InvalidAction as error:
             self.faults[episode.index] = Fault("invalid_action", str(error))
@@ -133,15 +137,17 @@ def _observe_together(episodes: list[Episode]) -> list[Json]:
     return [*pack_together(frames), rewards, available_actions, infos, numbers]
 
 
-def _unwrap(episode: Episode, answer: dict[str, Json] | list[Json]) -> list[Json]:
-    """Store an answer's notes, and return its actions."""
-    if isinstance(answer, dict) and "notes" in answer:
-        notes = answer.pop("notes")
-        episode.attach("[notes nested too deep]" if is_too_deep(notes) else notes)
+def _refuse_if_too_deep(answer: Json) -> None:
     if is_too_deep(answer):
         raise InvalidAction(f"The answer is nested more than {DEEPEST} deep.")
-    if isinstance(answer, list):
-        return [answer]
+
+
+def _unwrap(episode: Episode, answer: dict[str, Json]) -> list[Json]:
+    """Store an answer's notes, and return its actions."""
+    if "notes" in answer:
+        notes = answer.pop("notes")
+        episode.attach("[notes nested too deep]" if is_too_deep(notes) else notes)
+    _refuse_if_too_deep(answer)
     if answer.keys() == {"stop"} and answer["stop"] is True:
         return []
     if answer.keys() == {"action"}:

@@ -43,7 +43,16 @@ class SeededRandomness:
     def __init__(self, seed: int) -> None:
         self._numpy: Any = np.random.MT19937(0)
         self._python: Any = None
-        self._entropy = random.Random(0)
+        self._entropy = entropy = random.Random(0)
+        self._owner = owner = [0]
+
+        def fresh_bits(count: int) -> int:
+            return int((entropy.getrandbits if threading.get_ident() == owner[0] else _fresh_bits)(count))
+
+        def seed_random(generator: random.Random, a: Any = None, version: int = 2) -> None:
+            _seed_random(generator, fresh_bits(128) if a is None else a, version)
+
+        self._sources = fresh_bits, seed_random
         self.seed(seed)
 
     def seed(self, seed: int) -> None:
@@ -55,15 +64,8 @@ class SeededRandomness:
 
     def __enter__(self) -> None:
         _lock.acquire()
-        owner = threading.get_ident()
-
-        def fresh_bits(count: int) -> int:
-            return int((self._entropy.getrandbits if threading.get_ident() == owner else _fresh_bits)(count))
-
-        def seed_random(generator: random.Random, a: Any = None, version: int = 2) -> None:
-            _seed_random(generator, fresh_bits(128) if a is None else a, version)
-
-        self._outside = _swap(self._python, self._numpy, fresh_bits, seed_random)
+        self._owner[0] = threading.get_ident()
+        self._outside = _swap(self._python, self._numpy, *self._sources)
 
     def __exit__(self, *_: object) -> None:
         try:

@@ -26,7 +26,7 @@ from PIL import Image, ImageDraw
 from harness import Box, Discrete, Game, InputError, InvalidAction, Json, SeededRandomness
 
 _MOST_LISTED, _EXAMPLES = 1024, 8
-_FITS_EVERY_FLOAT = 65504
+_FITS_EVERY_FLOAT = 65504.0
 _DOCUMENTED_ACTION = re.compile(r"^ *[-|] (\d+) *[:|] ([^|\n]+)", re.MULTILINE)
 
 
@@ -37,11 +37,11 @@ def to_plain(value: Any, *, arrays: bool = False) -> Json:
     """
     if hasattr(value, "__array__"):
         array = np.asarray(value)
-        if array.dtype.kind == "O":
+        if (kind := array.dtype.kind) == "O":
             return to_plain(array.tolist())
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
+        if kind == "f" and 0 in np.isfinite(array).tobytes():  # A third of the time that `all` takes.
             array = np.nan_to_num(array)
-        return array.copy() if arrays and array.ndim and array.dtype.kind in "biuf" else array.tolist()
+        return array.copy() if arrays and array.ndim and kind in "biuf" else array.tolist()
     if isinstance(value, Mapping):
         return {str(name): to_plain(item, arrays=arrays) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -59,8 +59,8 @@ def to_action(space: Any, action: Json) -> Any:
     if type(space) is spaces.Box and type(action) is list and space.shape == (len(action),) and space.dtype.kind == "f":
         clipped = [
             (number if number < high else high) if number > low else low
-            for number, low, high in zip(action, space.low.tolist(), space.high.tolist(), strict=True)
-            if type(number) is float and abs(number) < _FITS_EVERY_FLOAT
+            for number, low, high in zip(action, space.low.tolist(), space.high.tolist())  # noqa: B905
+            if type(number) is float and -_FITS_EVERY_FLOAT < number < _FITS_EVERY_FLOAT
         ]
         if len(clipped) == len(action):
             return np.array(clipped, space.dtype)
@@ -158,6 +158,7 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 SUCCESS_KEYS = ("is_success", "success")
 _LONGEST_REASON = 300
+_MEND = "Mend the environment, or check problem.kwargs"
 
 
 class Transition(NamedTuple):
@@ -191,17 +192,12 @@ class Environment:
         self.obs: Any = None
 
     @contextmanager
-    def _calling(
-        self, failure: str, fix: str = "Mend the environment, or check problem.kwargs", reraised: Any = MemoryError
-    ) -> Iterator[None]:
-        """Run the environment's code with its own random state, and turn what it raises into an `InputError`.
-
-        Errors of the types `reraised` are the machine's fault, and pass unchanged.
-        """
+    def _calling(self, failure: str, fix: str = _MEND) -> Iterator[None]:
+        """Run the environment's code with its own random state, and turn what it raises into an `InputError`."""
         try:
             with self._randomness or nullcontext():
                 yield
-        except reraised:
+        except MemoryError:  # It is the machine's fault.
             raise
         except Exception as error:  # An environment may raise anything.
             raise InputError(f"{failure}: {_reason(error)}. {fix}.") from error
@@ -226,16 +222,23 @@ class Environment:
             unwrapped.rng = jax.random.PRNGKey(seed % 2**31)
 
     def step(self, action: Any) -> Transition:
-        with self._calling(f"{self.id} can't be played", reraised=(MemoryError, OSError)):
-            self.obs, reward, terminated, truncated, info = self.env.step(action)
+        try:  # Going through `_calling` would add a fifth to a step of MuJoCo.
+            with self._randomness or nullcontext():
+                self.obs, reward, terminated, truncated, info = self.env.step(action)
             if not isinstance(reward, float):
                 if np.size(reward) != 1:
                     raise ValueError(f"its reward has the shape {np.shape(reward)}, and must be one number")
                 reward = np.asarray(reward).item()
             if not math.isfinite(reward := float(reward)):
                 raise ValueError(f"it gave the reward {reward}, which is not finite")
-            flags = [bool(np.all(info[key])) for key in SUCCESS_KEYS if key in (info or ())]
-            return Transition(reward, bool(terminated), bool(truncated), flags[0] if flags else None)
+            for key in SUCCESS_KEYS if info else ():
+                if key in info:
+                    return Transition(reward, bool(terminated), bool(truncated), bool(np.all(info[key])))
+            return Transition(reward, bool(terminated), bool(truncated), None)
+        except (MemoryError, OSError):  # They are the machine's fault.
+            raise
+        except Exception as error:
+            raise InputError(f"{self.id} can't be played: {_reason(error)}. {_MEND}.") from error
 
     def obs_hash(self) -> str:
         """Hash the observation. Seeds whose first observations have one hash are one start."""

@@ -8,7 +8,7 @@ import struct
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -64,16 +64,25 @@ def split_frames(header: bytes, frames: Any, count: int) -> Any:
     return [Ext(_ARRAY, header + frames[start : start + size]) for start in range(0, len(frames), size)]
 
 
-def _unpack(packed: Ext) -> tuple[str, tuple[int, ...], memoryview]:
-    data = memoryview(packed.data)
-    return str(data[:3], "ascii"), struct.unpack_from(f"<{data[3]}I", data, 4), data[4 + 4 * data[3] :]
+@lru_cache(maxsize=256)
+def _read_header(header: bytes) -> tuple[str, tuple[int, ...]]:
+    return header[:3].decode("ascii"), struct.unpack_from(f"<{header[3]}I", header, 4)
+
+
+@cache
+def _numpy() -> Any:
+    """Import NumPy once it is needed. An `import` statement would cost a microsecond each time."""
+    import numpy
+
+    return numpy
 
 
 def as_lists(value: Any) -> Any:
     """Return a value with nested lists in place of its packed arrays. It needs no NumPy."""
     if type(value) is Ext:
-        dtype, shape, data = _unpack(value)
-        return data.cast(_FORMATS[dtype], shape).tolist()  # type: ignore[call-overload]
+        data: Any = value.data
+        dtype, shape = _read_header(data[: (start := 4 + 4 * data[3])])
+        return memoryview(data)[start:].cast(_FORMATS[dtype], shape).tolist()  # type: ignore[call-overload]
     if type(value) is dict:
         return {name: as_lists(item) for name, item in value.items()}
     return [*map(as_lists, value)] if type(value) is list else value
@@ -81,11 +90,12 @@ def as_lists(value: Any) -> Any:
 
 def as_arrays(value: Any) -> Any:
     """Return a value with new NumPy arrays in place of its packed arrays and of its regular lists of numbers."""
-    import numpy as np
-
+    np = _numpy()
     if type(value) is Ext:
-        dtype, shape, data = _unpack(value)
-        return np.frombuffer(data, dtype).reshape(shape).copy()
+        data: Any = value.data
+        dtype, shape = _read_header(data[: (start := 4 + 4 * data[3])])
+        array = np.frombuffer(data, dtype, -1, start).copy()
+        return array if array.shape == shape else array.reshape(shape)
     if type(value) is dict:
         return {name: as_arrays(item) for name, item in value.items()}
     if type(value) is not list:
