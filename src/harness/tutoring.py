@@ -60,6 +60,7 @@ class Lessons:
         seed: int,
         record: Path,
         charge: Callable[..., None] = lambda actions, episodes: None,
+        on_demonstration: Callable[[], None] = lambda: None,
     ) -> None:
         """`starts(count, draw)` serves `train`. Every board that is shown is appended to `record`.
 
@@ -68,7 +69,7 @@ class Lessons:
         if (tutor := problem.tutor()) is None:
             raise PlayfieldError(f"the task {problem.task!r} has no demonstrations. Choose another.")
         self._problem, self._tutor, self._starts, self._step_limit = problem, tutor, starts, step_limit
-        self._seed, self._record, self._charge = seed, record, charge
+        self._seed, self._record, self._charge, self._on_demonstration = seed, record, charge, on_demonstration
         self._under_way: Counter[int] = Counter()
         """The hashes of the rollouts that are not over. Going on with one costs only its new reply."""
         self._training: list[Json] = []
@@ -88,6 +89,7 @@ class Lessons:
             start, rng = self._start(kind, number), Random(f"{self._seed} demonstrate {number}")
             planned.append((start, self._tutor.demonstrate(start, rng, is_perturbed)))
         self._charge(actions=sum(len(replies) for _, replies in planned), episodes=len(planned))
+        self._on_demonstration()
         for start, replies in planned:
             turns, solved = [], False
             with closing(self._problem.new_game(start, 0)) as game:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import optax
 from safetensors import SafetensorError
 
 from harness import BatchedRules, InputError, TrainingJob, python_files
@@ -97,8 +98,8 @@ def initial_weights(job: TrainingJob[LoopedActorSettings]) -> Params | None:
         raise InputError(f"agent.init_from: the weights in {given} are damaged ({error}). Restore them.") from error
 
 
-def check_fit(loaded: Params, fresh: Params) -> Params:
-    """Return the network among the weights of `agent.init_from`, or refuse it unless it is shaped like a fresh one."""
+def check_fit(loaded: Params, fresh: Params, symmetry: Symmetry | None) -> Params:
+    """Return the network of `agent.init_from`, or refuse it unless it is shaped and tied like a fresh one."""
     network: Params = loaded.get("network", {})
     theirs, ours = (jax.tree.map(lambda x: str(x.shape), flatten(params)) for params in (network, fresh))
     if differing := sorted(name for name in theirs | ours if theirs.get(name) != ours.get(name)):
@@ -107,6 +108,9 @@ def check_fit(loaded: Params, fresh: Params) -> Params:
             f"agent.init_from has another network: {name} is {theirs.get(name, 'absent')} there, and "
             f"{ours.get(name, 'absent')} here. Set agent.arm and agent.network as that run did."
         )
+    # Rounding leaves tied weights a little apart. Untied ones are about as far apart as they are large.
+    if symmetry and optax.tree.norm(optax.tree.sub(symmetry.tie(network), network)) > 0.5 * optax.tree.norm(network):
+        raise InputError("agent.init_from has weights that are not tied. Set agent.network.equivariant=false.")
     return network
 
 

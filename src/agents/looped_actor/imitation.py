@@ -11,6 +11,7 @@ and C for an observation's rows, columns and planes.
 """
 
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +29,7 @@ from numpy.typing import NDArray
 from harness import BatchedRules, InputError, Json, Labels, TrainingJob
 
 from ..training.jax_learner import DEVICE_AXIS, JaxLearner, count_parameters
+from ..training.starts import RenewedStarts
 from .building import check_fit, initial_weights, make_cell_network, make_symmetry, write_grid_controller
 from .envs import make_encoder
 from .model.cells import CellNetwork, CellOutputs, mean_kl
@@ -171,14 +173,24 @@ class LabelStream:
 
     def __init__(self, job: TrainingJob[LoopedActorSettings], frame_shape: tuple[int, ...]) -> None:
         self._job, self._frame_shape = job, frame_shape
+        self._starts = RenewedStarts(job, job.settings.imitation.starts)
         self._draw: int | None = None
+        self._labelled_at, self._seconds_to_label = -math.inf, 0.0
+        self.paused_share = 0.0
+        """The share of the time that labelling takes, going by the latest draw."""
+
+    def can_go_on_to(self, draw: int) -> bool:
+        """Return whether a draw's starts are ready, and the time limit leaves room to label and use them."""
+        seconds = self._job.seconds_to_train()
+        return (seconds is None or seconds > 2 * self._seconds_to_label) and self._starts.if_ready(draw) is not None
 
     def positions(self, draw: int) -> Labels:
         """Return all the positions of a draw. They depend only on its number, so a resumed run gets the same."""
         if draw != self._draw:
             job, count = self._job, self._job.settings.imitation.starts
-            labelled = job.labels(job.poll_training_starts(count, draw, math.inf) or [], draw)
+            starts, began = job.poll_training_starts(count, draw, math.inf) or [], time.monotonic()
             job.poll_training_starts(count, draw + 1)
+            labelled = job.labels(starts, draw)
             fitting = [one for one in labelled if np.less_equal(one.frames.shape[1:], self._frame_shape).all()]
             if not fitting:
                 raise InputError(f"the solver could label none of {count} starts. Choose a task with smaller levels.")
@@ -187,6 +199,9 @@ class LabelStream:
             columns = [np.concatenate(column) for column in zip(*map(self._padded, fitting), strict=True)]
             order = np.random.default_rng([job.seed % (1 << 32), draw]).permutation(len(columns[0]))
             self._draw, self._positions = draw, Labels(*(column[order] for column in columns))
+            before, self._labelled_at = self._labelled_at, time.monotonic()
+            self._seconds_to_label = self._labelled_at - began
+            self.paused_share = self._seconds_to_label / (self._labelled_at - before)
         return self._positions
 
     def _padded(self, labels: Labels) -> Labels:
@@ -227,7 +242,7 @@ class ImitationLearner(JaxLearner):
 
         params = jax.jit(network.init, static_argnums=1)(self.key, obs_shape[-1])
         if (loaded := initial_weights(job)) is not None:
-            params = check_fit(loaded, params)
+            params = check_fit(loaded, params, symmetry)
         elif symmetry:
             params = jax.jit(symmetry.tie)(params)
         slots = jax.jit(lambda queue: imitation.empty_slots(as_batch(*queue)))(self._queue(0, 0, settings.batch_size))
@@ -250,9 +265,10 @@ class ImitationLearner(JaxLearner):
 
     def update(self, number: int) -> Mapping[str, SupportsFloat]:
         settings, draw, cursor = self._settings, self.state["draw"], self.state["cursor"]
-        progress = self.fit_schedule(number), self.schedule.progress(number + 1)
+        progress = self.fit_schedule(number, self._stream.paused_share), self.schedule.progress(number + 1)
         rate_scales = rate_scale(settings, np.linspace(*progress, 2 * settings.updates_per_call + 1)[1::2])
-        self.is_timed = cursor < len(self._stream.positions(draw).frames)
+        # Until the next draw is to be had, the cursor goes round this one again.
+        self.is_timed = cursor < len(self._stream.positions(draw).frames) or not self._stream.can_go_on_to(draw + 1)
         if not self.is_timed:
             draw, cursor = draw + 1, 0
         queue = self._queue(draw, cursor, settings.updates_per_call * settings.batch_size)

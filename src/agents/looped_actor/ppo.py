@@ -264,9 +264,9 @@ _CPU_CORE_FLOPS, _SLOW_UPDATE_MINUTES = 5e10, 3
 _reset_envs = jax.jit(jax.vmap(reset, in_axes=(None, 0)))
 
 
-def _continued(fresh: TrainState, loaded: Params, n_obs: int) -> TrainState:
+def _continued(fresh: TrainState, loaded: Params, symmetry: Symmetry | None, n_obs: int) -> TrainState:
     """Take over another run's weights, and its input statistics as if they came from `n_obs` observations."""
-    train_state = fresh._replace(params=check_fit(loaded, fresh.params))
+    train_state = fresh._replace(params=check_fit(loaded, fresh.params, symmetry))
     if (inputs := loaded.get("inputs")) and inputs["mean"].shape == fresh.obs_rms.mean.shape:
         return train_state._replace(obs_rms=RunningMeanStd(jnp.float32(n_obs), inputs["mean"], inputs["std"] ** 2))
     return train_state
@@ -309,7 +309,7 @@ class PpoLearner(JaxLearner):
         init_key, reset_key, self._update_key = jax.random.split(self.key, 3)
         train_state = jax.jit(ppo.init)(init_key, self._pool)
         if loaded is not None:
-            train_state = _continued(train_state, loaded, settings.steps_per_rollout)
+            train_state = _continued(train_state, loaded, symmetry, settings.steps_per_rollout)
         self.state = {"train_state": self.replicated(train_state), "env_state": self._reset(reset_key)}
         replicated, sharded = PartitionSpec(), PartitionSpec(DEVICE_AXIS)
         self._update = jax.jit(

@@ -87,7 +87,8 @@ class SequenceLearner(JaxLearner):
     def update(self, number: int) -> Mapping[str, SupportsFloat]:
         state, key = self.state, jax.random.fold_in(self._train_key, number)
         # The loop's schedules go by its count of steps, which therefore skips those that a time limit has cut.
-        scheduled_step = round(self.fit_schedule(number) * self.schedule.planned) * self.steps_per_update
+        planned = self.schedule.planned
+        scheduled_step = min(round(self.fit_schedule(number) * planned), planned - 1) * self.steps_per_update
         state["collector"] = state["collector"]._replace(step=self.replicated(jnp.int32(scheduled_step)))
         state["train_state"], state["collector"], *results = self._train(
             state["train_state"], state["collector"], self.starts, key

@@ -48,10 +48,10 @@ class JaxLearner(Learner):
         """The schedule. Its plan is `updates`, as the constructor set it."""
         return Schedule(self.updates)
 
-    def fit_schedule(self, number: int) -> float:
+    def fit_schedule(self, number: int, paused_share: float = 0.0) -> float:
         """Fit `updates` to the time limit, and return the share of training that is done. Begin `update` with this."""
         schedule = self.schedule
-        schedule.fit(number, self.job.seconds_to_train())
+        schedule.fit(number, self.job.seconds_to_train(), paused_share)
         self.updates = schedule.updates
         return schedule.progress(number)
 

@@ -25,8 +25,11 @@ class Schedule:
         share_of_rest = (number - self._fitted_at) / max(1, self.updates - self._fitted_at)
         return self._progress_then + (1 - self._progress_then) * share_of_rest
 
-    def fit(self, number: int, seconds_left: float | None) -> None:
-        """Fit the updates from this one on into the time that is left. Call it at the start of each update."""
+    def fit(self, number: int, seconds_left: float | None, paused_share: float = 0.0) -> None:
+        """Fit the updates from this one on into the time that is left. Call it at the start of each update.
+
+        `paused_share` is the share of the time that goes on pauses which only a few updates make, as for labelling.
+        """
         if seconds_left is None:
             updates = self.planned
         else:
@@ -35,7 +38,7 @@ class Schedule:
                 return
             # The median is not moved by the few updates that a checkpoint or a submission followed.
             seconds = max(median(self._durations), 1e-6)
-            updates = min(self.planned, number + max(1, int(seconds_left / seconds)))
+            updates = min(self.planned, number + max(1, int((1 - paused_share) * seconds_left / seconds)))
         if updates != self.updates:
             # The rest of the progress is divided among the rest of the updates, so it never goes backwards.
             self._progress_then, self._fitted_at, self.updates = self.progress(number), number, updates

@@ -11,7 +11,7 @@ PATIENCE_SECONDS = 2.0
 class RenewedStarts:
     """Gives `count` new starts after `every` updates. Draw 0 is the learner's own, and the next is made meanwhile."""
 
-    def __init__(self, job: TrainingJob[Any], count: int, every: int | None) -> None:
+    def __init__(self, job: TrainingJob[Any], count: int, every: int | None = None) -> None:
         self._job, self._count, self._every = job, count, every
         self._next_draw: int | None = None
         self._is_late = False
@@ -25,19 +25,19 @@ class RenewedStarts:
             starts = job.training_starts(self._count, due) if due else None
         elif due < self._next_draw:
             return None
-        else:
-            starts = job.poll_training_starts(self._count, self._next_draw, 0 if self._is_late else PATIENCE_SECONDS)
-            if starts is None:
-                self._note_lateness()
-                return None
+        elif (starts := self.if_ready(self._next_draw)) is None:
+            return None
         self._next_draw = due + 1
         job.poll_training_starts(self._count, self._next_draw)
         return starts
 
-    def _note_lateness(self) -> None:
-        if not self._is_late:
+    def if_ready(self, draw: int) -> list[Json] | None:
+        """Return a draw that is due, or None if it is late."""
+        starts = self._job.poll_training_starts(self._count, draw, 0 if self._is_late else PATIENCE_SECONDS)
+        if starts is None and not self._is_late:
             self._is_late = True
             self._job.note(
                 "new starts come more slowly than they are due, so training goes on with the old ones until they do. "
                 "Such a run cannot be repeated bit for bit."
             )
+        return starts

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any
 
@@ -222,13 +222,13 @@ class Task:
     def lessons(self) -> Lessons:
         """Return demonstrations and games on `train`, which are charged to the budget.
 
-        The boards that they show are kept in `protocol/boards.jsonl`.
+        The boards that they show are kept in `protocol/boards.jsonl`. A demonstration marks the run `solver_labels`.
         """
         self.protocol_folder.mkdir(exist_ok=True)
         starts, boards = self._state.training.starts, self.protocol_folder / "boards.jsonl"
-        return Lessons(
-            self.problem, starts, self._training_step_limit, self.settings.seed, boards, self.budget.play.charge
-        )
+        mark = cache(lambda: self._state.update(solver_labels=True))
+        limit, seed = self._training_step_limit, self.settings.seed
+        return Lessons(self.problem, starts, limit, seed, boards, self.budget.play.charge, mark)
 
     @property
     def _training_step_limit(self) -> int:

@@ -13,7 +13,7 @@ jax = pytest.importorskip("jax")
 pytest.importorskip("flax")
 
 from playfield.agents.looped_actor.building import check_fit, initial_weights, make_cell_network, make_symmetry
-from playfield.agents.looped_actor.imitation import Batch, Imitation, imitation_loss
+from playfield.agents.looped_actor.imitation import Batch, Imitation, LabelStream, imitation_loss
 from playfield.agents.looped_actor.model.cells import CellOutputs
 from playfield.agents.looped_actor.model.core import cross_conv
 from playfield.agents.looped_actor.model.search import levin_tree_search
@@ -142,7 +142,7 @@ def test_weights_to_start_from_must_exist_be_whole_and_fit(tmp_path):
         return jax.tree.map(lambda x: np.zeros(x.shape), jax.eval_shape(lambda: network.init(jax.random.key(0), 4)))
 
     with pytest.raises(InputError, match=r"another network: core/first is \(40, 8\) there, and \(80, 16\) here"):
-        check_fit({"network": shapes(8)}, shapes(16))
+        check_fit({"network": shapes(8)}, shapes(16), None)
 
     settings, problem = SimpleNamespace(init_from=tmp_path), SimpleNamespace(task="small")
     job = SimpleNamespace(settings=settings, problem=problem, folder=tmp_path / "agent")
@@ -151,6 +151,25 @@ def test_weights_to_start_from_must_exist_be_whole_and_fit(tmp_path):
     (tmp_path / "weights.safetensors").write_text("cut short")
     with pytest.raises(InputError, match="are damaged"):
         initial_weights(job)
+
+
+def test_untied_weights_are_refused_for_a_tied_network():
+    parts = LoopedActorSettings(name="looped_actor", network={"core": "conv", "width": 16}), BatchedSokoban(), (5, 5, 4)
+    untied, symmetry = make_cell_network(*parts).init(jax.random.key(0), 4), make_symmetry(*parts)
+    tied = symmetry.tie(untied)
+
+    assert check_fit({"network": tied}, untied, symmetry) is tied
+    with pytest.raises(InputError, match="not tied"):
+        check_fit({"network": untied}, tied, symmetry)
+
+
+@pytest.mark.parametrize(
+    ("starts", "seconds_left", "goes_on"), [([LEVEL], None, True), ([LEVEL], 9, True), (None, 9, False), ([LEVEL], 0, False)]
+)  # fmt: skip
+def test_a_draw_that_is_late_or_has_no_time_is_not_waited_for(starts, seconds_left, goes_on):
+    job = SimpleNamespace(settings=LoopedActorSettings(name="looped_actor"), note=print)
+    job.poll_training_starts, job.seconds_to_train = lambda *_: starts, lambda: seconds_left
+    assert LabelStream(job, (5, 7)).can_go_on_to(1) == goes_on
 
 
 def scored(lab, *arguments):

@@ -41,6 +41,14 @@ def test_a_plan_that_is_too_long_rises_steadily_to_its_end_as_the_time_runs_out(
     assert all(0 < later - earlier < 0.05 for earlier, later in pairwise([*progress, 1]))
 
 
+def test_a_schedule_that_knows_of_rare_long_pauses_is_halfway_at_half_time():
+    schedule, seconds_left, number = Schedule(1_000_000), 4000, 0
+    while seconds_left > 2000:
+        schedule.fit(number, seconds_left, paused_share=0.75)
+        seconds_left, number = seconds_left - (61 if number % 20 == 19 else 1), number + 1
+    assert schedule.progress(number) == pytest.approx(0.5, abs=0.03)
+
+
 def test_a_resumed_schedule_goes_on_from_its_progress():
     first, second = Schedule(1_000_000), Schedule(1_000_000)
     _, seconds_left = followed(first, 200, lambda number: 1, until=100)

@@ -85,6 +85,11 @@ def test_the_submitted_recipe_is_replayed_afresh_and_a_crash_keeps_what_was_publ
 
 
 @slow
+def test_a_recipe_is_marked_from_its_first_demonstration_on(whole):
+    assert ("solver_labels" in whole.summary("submissions/0"), whole.summary()["solver_labels"]) == (False, True)
+
+
+@slow
 def test_the_headline_is_chosen_on_valid_before_any_checkpoint_plays_test(whole):
     order = [(event["name"], event["summary"]["split"]) for event in whole.events("score")][1:]
 
