@@ -23,9 +23,7 @@ class RenewedStarts:
         job, due = self._job, number // self._every
         if self._next_draw is None:  # This process's first update, perhaps of a resumed run.
             starts = job.training_starts(self._count, due) if due else None
-        elif due < self._next_draw:
-            return None
-        elif (starts := self.if_ready(self._next_draw)) is None:
+        elif due < self._next_draw or (starts := self.if_ready(self._next_draw)) is None:
             return None
         self._next_draw = due + 1
         job.poll_training_starts(self._count, self._next_draw)
