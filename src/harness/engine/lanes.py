@@ -3,8 +3,12 @@
 A lane is one sandbox with the games that it plays. A score begins with one, in the harness, and opens more there while
 the harness has time to spare. Only a long score whose rules keep the harness busy starts engine processes. The other
 lanes then open in those, and the harness's own follow between two batches.
+
+Where a quick controller has a process on every core, each is pinned to its core, with its sandboxes. Left alone, the
+scheduler keeps parting a worker from its rules, and a step then waits for the other core to wake.
 """
 
+import os
 import pickle
 import signal
 import threading
@@ -23,6 +27,7 @@ from harness.engine.batch import Batch, BatchPlayer, BatchResult, Entry, Row
 from harness.engine.episode import short_hash
 from harness.engine.poll import POLLIN, POLLOUT, Polled, poll_loop
 from harness.engine.processes import Backlog, EngineProcess, pickled_call
+from harness.engine.worker import QUICK_SECONDS
 from harness.errors import InvalidAction, PlayfieldError
 from harness.problem import Problem
 from harness.sandbox._inside.watchdog import SHUTDOWN_SIGNALS
@@ -60,6 +65,8 @@ class Lane:
         self._player, self.server = player, player.fork_server()
         self.away: tuple[EngineProcess, Connection] | None = None
         """Where its batches are played, unless that is in the harness."""
+        self.is_quick = False
+        """Whether the controller's decisions took next to no time, in the last batch that the harness played here."""
 
     def play(self, batch: Batch) -> Polled[BatchResult]:
         if self.away:
@@ -80,7 +87,9 @@ class Lane:
                     return reply
                 self._player.at_error = reply.at_error
                 raise reply.error
-        return (yield from self._player.play(self.server, batch))
+        result = yield from self._player.play(self.server, batch)
+        self.is_quick = result.cpu_seconds < QUICK_SECONDS * sum(row["decisions"] for row in result.rows)
+        return result
 
 
 class Lanes:
@@ -91,6 +100,7 @@ class Lanes:
         self.count = asked or default_workers(player.settings)
         self._most_in_the_harness = asked or min(self.count, _LANES_OF_A_SHORT_SCORE)
         self._cores = min(self.count, core_count())
+        self._affinity, self._claimed = sorted(os.sched_getaffinity(0)), 1
         self._cleanup = ExitStack()
         self._claims = None if asked else self._cleanup.enter_context(closing(CoreClaims()))
         self._lanes: dict[int, Lane] = {}
@@ -118,12 +128,15 @@ class Lanes:
                 # Beside several others, the harness has enough to do with drawing starts and writing rows.
                 self._start(cores if cores == self._cores > 2 else cores - 1, batches.peek()[0])
                 self._may_spread &= cores < self._cores
+                self._claimed = cores
         for index, process in list(self._starting.items()):
             if process.channels[0].poll() and self._is_ready(self._starting.pop(index)):
                 for number, channel in zip(self._lanes_of(index), process.channels[1:], strict=True):
                     if number not in self._lanes:
                         yield self._open(number)
                     self._lanes[number].away = process, channel
+                with suppress(OSError):  # Its lanes notice if it has ended.
+                    process.channels[0].send(self._assign_core(index))
         if has_time_to_spare:
             unopened = [number for number in range(self._most_in_the_harness) if number not in self._lanes]
             yield from map(self._open, unopened[: len(self._lanes)])
@@ -147,6 +160,15 @@ class Lanes:
         self._lanes[number] = lane = Lane(self._player)
         self._cleanup.callback(lane.server.close)
         return lane
+
+    def _assign_core(self, process: int) -> int | None:
+        """Return the core to pin an engine process to. There is none unless the score fills all that it may run on."""
+        if not (self.first.is_quick and len(self._affinity) == self._cores == self._claimed):
+            return None
+        if self._started < self._cores:  # The harness plays too, on the last core.
+            os.sched_setaffinity(0, self._affinity[-1:])
+            self._cleanup.callback(os.sched_setaffinity, 0, self._affinity)
+        return self._affinity[process]
 
     def _lanes_of(self, process: int) -> list[int]:
         """Return an engine process's share of the lanes. The first processes take those that open last."""
@@ -197,39 +219,51 @@ def _send(channel: Connection, message: object) -> Polled[None]:
     data = pickle.dumps(message)
     for offset in range(0, len(data) + 1, _CHUNK):
         if offset:
-            yield from _wait(channel, POLLOUT)
+            yield from _wait([channel], POLLOUT)
         channel.send_bytes(data[offset : offset + _CHUNK])
 
 
 def _receive(channel: Connection) -> Polled[Any]:
     chunks: list[bytes] = []
     while not chunks or len(chunks[-1]) == _CHUNK:
-        yield from _wait(channel, POLLIN)
+        yield from _wait([channel], POLLIN)
         chunks.append(channel.recv_bytes())
     return pickle.loads(b"".join(chunks))
 
 
-def _wait(channel: Connection, event: int) -> Polled[None]:
-    wait = {channel.fileno(): event}
-    while (yield wait) is None:
+def _wait(channels: Sequence[Connection], event: int) -> Polled[Connection]:
+    """Return the first of these channels that is ready."""
+    by_descriptor = {channel.fileno(): channel for channel in channels}
+    wait = dict.fromkeys(by_descriptor, event)
+    while (ready := (yield wait)) is None:
         pass
+    return by_descriptor[ready]
 
 
 def _serve(channels: Sequence[Connection], problem: Problem[Any], rest: BatchPlayer, entry: Entry, trial: str) -> None:
-    """In an engine process: say on the first channel whether it is ready, and run a lane on each of the others."""
+    """In an engine process: say on the first channel if it is ready, hear its core, and run a lane on each other."""
     (first, *others), player = channels, replace(rest, problem=problem)
     try:
         complaint = None if _trial(problem, entry) == trial else "the game goes differently there."
     except Exception as error:
         complaint = str(error) or repr(error)
     first.send(complaint)
-    if not complaint:  # Waiting on the first channel ends the loop as soon as the harness closes it.
-        poll_loop([_receive(first), *(_serve_lane(player, channel) for channel in others)], threading.Event())
+    if complaint:
+        return
+    groups = [[channel] for channel in others]
+    if (core := first.recv()) is not None:
+        os.sched_setaffinity(0, {core})
+        groups = [others]  # A second sandbox on the core would only empty its caches.
+    # Waiting on the first channel ends the loop as soon as the harness closes it.
+    poll_loop([_receive(first), *(_serve_lanes(player, group) for group in groups)], threading.Event())
 
 
-def _serve_lane(player: BatchPlayer, channel: Connection) -> Polled[None]:
+def _serve_lanes(player: BatchPlayer, channels: list[Connection]) -> Polled[None]:
+    """Play the batches of these lanes in turn, on one sandbox."""
     with closing(player.fork_server()) as server:
         while True:
+            channel = yield from _wait(channels, POLLIN)
+            channels = [*(other for other in channels if other is not channel), channel]
             batch = yield from _receive(channel)
             reply: BatchResult | _Failure
             try:

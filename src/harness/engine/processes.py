@@ -27,7 +27,7 @@ from harness.util.machine import core_count, memory_mb
 
 SECONDS_WORTH_A_PROCESS = 1.5
 """One more process is started for this much work that is waiting."""
-_SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_BETWEEN_LOOKS = 0.1
 _MOST_LOOKED_AHEAD = 1024
 _SECONDS_TO_EXIT = 3
 _PR_SET_PDEATHSIG = 1
@@ -84,11 +84,13 @@ class Backlog(Iterator[T]):
         """
         if (now := time.monotonic()) < self._next_look:
             return 1
-        self._next_look, (then, done_then) = now + _SECONDS_BETWEEN_LOOKS, self._last_progress
-        if self.done > done_then:
-            self._last_progress = now, self.done
+        then, done_then = self._last_progress
         each = math.ceil((SECONDS_WORTH_A_PROCESS + extra_seconds) * max(1, self.done - done_then) / (now - then))
         self._look_ahead(min(each * (most - 1), _MOST_LOOKED_AHEAD))
+        # Looking ahead can be slow, and is no work that another process could share.
+        looked_at = time.monotonic()
+        self._next_look = looked_at + _SECONDS_BETWEEN_LOOKS
+        self._last_progress = (looked_at, self.done) if self.done > done_then else (then + looked_at - now, done_then)
         worth = most if len(self._ahead) >= _MOST_LOOKED_AHEAD else min(most, 1 + len(self._ahead) // each)
         before, self._last_worth = self._last_worth, worth
         return min(before, worth)

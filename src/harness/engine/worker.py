@@ -41,7 +41,7 @@ _OVERHEAD_PER_OBSERVATION, _OVERHEAD_PER_BYTE = 50_000, 100
 _OVERHEAD_GRANTED_AHEAD = 20_000_000
 
 # A step is a fifth cheaper if the poll loop is left out of it, and cheaper again if no other worker runs in between.
-_QUICK_SECONDS = 100e-6
+QUICK_SECONDS = 100e-6
 """A worker whose last answer took no longer than this is waited for on the spot, for up to a millisecond."""
 _TURN_SECONDS = 0.01
 """After this long, the other sandboxes get their turn all the same."""
@@ -172,13 +172,17 @@ class ForkServer:
         """What a trial worker compiled, which later workers are to inherit."""
 
     def new_worker(self, seed: int, *, is_trial: bool = False) -> Polled["Worker"]:
-        """Fork a worker, after starting the sandbox if it is not running. A trial worker must see no episode."""
+        """Fork a worker, after starting the sandbox if it is not running. A trial worker must see no episode.
+
+        If the calling thread is pinned to a core, so is the worker.
+        """
         if self._sandbox is None or self._sandbox.is_closed:
             warm = {"libraries": self._libraries, "sources": self._snapshot.sources}
             self._sandbox, self._in_the_keeper = Sandbox(self._backend, self._policy, warm), b""
             yield from _await_keeper(self._sandbox, _KEEPER_STARTUP_SECONDS + self._seconds_to_load)
             self._sandbox.await_ready()
         job = {"module": self._snapshot.module, "seed": seed, "seconds": self._seconds_to_load, "is_trial": is_trial}
+        job["core"] = min(cores) if len(cores := os.sched_getaffinity(0)) == 1 else None
         while True:
             try:
                 if self.compiled != self._in_the_keeper:
@@ -284,7 +288,7 @@ class Worker:
         self._send(CALL.pack(size, self._has_arrays) + body)
         if now >= self._turn_ends or not self._answered.poll(1):
             return PENDING
-        if monotonic() - now > _QUICK_SECONDS:
+        if monotonic() - now > QUICK_SECONDS:
             self._turn_ends = 0.0
         return self._read_answer()
 
@@ -310,7 +314,7 @@ class Worker:
             ready = yield self._wait
             if ready == self._answers and (answer := self._read_answer()) is not PENDING:
                 now = monotonic()
-                self._turn_ends = now + _TURN_SECONDS if now - self._asked_at <= _QUICK_SECONDS else 0.0
+                self._turn_ends = now + _TURN_SECONDS if now - self._asked_at <= QUICK_SECONDS else 0.0
                 return answer
             if ready == self._calls:
                 self._send(self._unsent)

@@ -44,6 +44,8 @@ class Keeper:
         self._orders.register(control, select.POLLIN)
         self._setup, _ = self._receive()
         self._ward: Ward | None = None
+        self._all_cores = os.sched_getaffinity(0)
+        self._core: int | None = None
         self._job_handlers: dict[int, Any] = {}
         self._folders: list[TemporaryFolder | Ward]
         if self._setup["ward"]:
@@ -97,6 +99,10 @@ class Keeper:
             from .relay import Relay  # Controllers have none, and must not pay for the import.
 
             relay = Relay(*self._setup["relay"])
+        if job.get("core", self._core) != self._core:
+            self._core = job["core"]
+            with suppress(OSError):
+                os.sched_setaffinity(0, self._all_cores if self._core is None else {self._core})
         if (pid := os.fork()) == 0:
             try:
                 self._become(job, descriptors)

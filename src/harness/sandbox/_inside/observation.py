@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from msgspec.msgpack import Ext
@@ -50,7 +50,7 @@ def pack(array: Any) -> Any:
 def pack_together(frames: Sequence[Any]) -> Any:
     """Return a batch's frames as they cross. Arrays that are all alike share one header, in a third of the time."""
     with suppress(AttributeError, TypeError):  # One is no array, or its items are not in order in memory.
-        kind, *others = {(frame.dtype, frame.shape) for frame in frames}
+        kind, *others = set(map(attrgetter("dtype", "shape"), frames))
         if not others and (header := _header(*kind)):
             return [header, b"".join(frames)]
     return [b"", frames]
