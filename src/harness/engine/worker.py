@@ -23,7 +23,16 @@ from harness.problem import Json
 from harness.sandbox._inside import compiled
 from harness.sandbox._inside.observation import pack
 from harness.sandbox._inside.watchdog import SHUTDOWN_SIGNALS
-from harness.sandbox._inside.worker import ANSWER, CALL, CRASH, LARGEST_ANSWER, NOT_PLAIN, OUT_OF_MEMORY, RESULT
+from harness.sandbox._inside.worker import (
+    ANSWER,
+    CALL,
+    CRASH,
+    FIRST_READ,
+    LARGEST_ANSWER,
+    NOT_PLAIN,
+    OUT_OF_MEMORY,
+    RESULT,
+)
 from harness.sandbox.policy import Backend, Policy, ResourceLimits
 from harness.sandbox.sandbox import OPTIONS_VARIABLE, CappedOutput, Report, Sandbox
 
@@ -36,6 +45,7 @@ _SCORING_SETTINGS = ("controller.memory_mb", "controller.seconds_to_load", "cont
 _LONGEST_ERROR = 4000
 _KEEPER_STARTUP_SECONDS = 120
 _USUAL_PIPE, _LARGEST_PIPE = 1 << 16, 1 << 20
+_WRITTEN_WHOLE = select.PIPE_BUF - CALL.size
 # A worker says how much of its time went on the framework's work. It is believed up to these nanoseconds.
 _OVERHEAD_PER_OBSERVATION, _OVERHEAD_PER_BYTE = 50_000, 100
 _OVERHEAD_GRANTED_AHEAD = 20_000_000
@@ -47,7 +57,7 @@ _TURN_SECONDS = 0.01
 """After this long, the other sandboxes get their turn all the same."""
 
 _decode = msgspec.json.Decoder().decode
-_unpack_header, _HEADER = ANSWER.unpack_from, ANSWER.size
+_pack_call, _unpack_header, _HEADER = CALL.pack, ANSWER.unpack_from, ANSWER.size
 
 
 class Fault(Exception):
@@ -282,12 +292,20 @@ class Worker:
             self._overhead_granted = self._overhead() + possible + _OVERHEAD_GRANTED_AHEAD
             self._sandbox.order(do="extend_to", seconds=self._seconds + self._overhead_granted / 1e9)
         self._overhead_possible += possible
-        if size > self._pipe_size:
-            self._widen_pipe(size)
+        message = _pack_call(size, self._has_arrays) + body
         self._asked_at = now = monotonic()
-        self._send(CALL.pack(size, self._has_arrays) + body)
-        if now >= self._turn_ends or not self._answered.poll(1):
+        if now >= self._turn_ends or size > _WRITTEN_WHOLE:
+            if size > self._pipe_size:
+                self._widen_pipe(size)
+            self._send(message)
             return PENDING
+        try:
+            os.write(self._calls, message)
+        except (BlockingIOError, BrokenPipeError):
+            self._send(message)
+        # A worker on our core has usually answered before the write returns.
+        if (answer := self._read_answer()) is not PENDING or not self._answered.poll(1):
+            return answer
         if monotonic() - now > QUICK_SECONDS:
             self._turn_ends = 0.0
         return self._read_answer()
@@ -323,7 +341,7 @@ class Worker:
     def _read_answer(self) -> Json:
         """Read what has arrived, and return the answer or `PENDING`."""
         try:
-            data: bytes | bytearray = os.read(self._answers, 1 << 16)
+            data: bytes | bytearray = os.read(self._answers, 1 << 16 if self._received else FIRST_READ)
         except BlockingIOError:
             return PENDING
         if not data:

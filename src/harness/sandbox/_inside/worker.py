@@ -34,11 +34,13 @@ CALL = struct.Struct(">I?")
 ANSWER = struct.Struct(">IQ")
 """An answer's header: the length of its body, and the nanoseconds of CPU time that were not the controller's so far."""
 LARGEST_ANSWER = 1 << 20
+FIRST_READ = 448
+"""Reading no more than this keeps to Python's allocator for small objects, which makes a step a tenth cheaper."""
 
 _UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError)
 _OUTPUT_PASSED_ON = 1 << 16
 _LONGEST_TRACEBACK = 4000
-_SMALL_CALL, _UNTIMED_IN_A_ROW = 1 << 12, 15
+_SMALL_CALL, _UNTIMED_IN_A_ROW = 1 << 12, 63
 _compiled: dict[str, CodeType] = {}
 
 
@@ -58,7 +60,7 @@ def _plain(value: Any) -> Any:
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 _decode = msgspec.msgpack.Decoder().decode
-_unpack_call, _CALL_SIZE = CALL.unpack_from, CALL.size
+_pack_answer, _unpack_call, _CALL_SIZE = ANSWER.pack, CALL.unpack_from, CALL.size
 
 
 class _Output(io.FileIO):
@@ -158,9 +160,11 @@ def _with_notes_as_text(result: Any) -> bytes:
         return NOT_PLAIN + _encode(f"The answer is not plain data: {error}")
 
 
-def _send(answers: int, body: bytes, overhead: int = 0) -> None:
-    message = ANSWER.pack(len(body), overhead) + body
-    sent = os.write(answers, message)
+def _send(answers: int, body: bytes) -> None:
+    _write_all(answers, ANSWER.pack(len(body), 0) + body)
+
+
+def _write_all(answers: int, message: bytes, sent: int = 0) -> None:
     while sent < len(message):
         sent += os.write(answers, memoryview(message)[sent:])
 
@@ -180,13 +184,14 @@ def _answer_calls(controller: Any, calls: int, answers: int) -> None:
     Reading the CPU clock twice adds an eighth to a small exchange. So only some of those are timed, and the others
     count as the cheapest so far.
     """
-    inbox, overhead, cheapest, untimed, returned_at = memoryview(b""), 0, 1 << 60, 0, thread_time_ns()
+    inbox, first_read = memoryview(b""), FIRST_READ
+    overhead, cheapest, untimed, returned_at = 0, 1 << 60, 0, thread_time_ns()
     while True:  # Python 3.11 specialises no other kind of `while`.
-        body: Any = os.read(calls, _SMALL_CALL) or os._exit(0)
+        body: Any = os.read(calls, first_read) or os._exit(0)
         (length, is_packed), body = _unpack_call(body), body[_CALL_SIZE:]
         if (received := len(body)) < length:
             inbox = inbox if length <= len(inbox) else memoryview(bytearray(length))
-            inbox[:received], body = body, inbox[:length]
+            inbox[:received], body, first_read = body, inbox[:length], _SMALL_CALL
             while received < length:
                 received += os.readv(calls, [body[received:]]) or os._exit(0)
         name, argument = _decode(body)
@@ -198,7 +203,7 @@ def _answer_calls(controller: Any, calls: int, answers: int) -> None:
         else:
             overhead += (spent := thread_time_ns() - returned_at)
             is_steady, cheapest = cheapest < 2 * spent < 4 * cheapest, min(cheapest, spent)
-            untimed = _UNTIMED_IN_A_ROW if is_steady and not inbox else 0
+            untimed = _UNTIMED_IN_A_ROW if is_steady and len(inbox) < _SMALL_CALL else 0
         result = getattr(controller, sys.intern(name))(argument)
         if not untimed:
             returned_at = thread_time_ns()
@@ -208,7 +213,9 @@ def _answer_calls(controller: Any, calls: int, answers: int) -> None:
                 raise ValueError
         except _UNENCODABLE:
             answer = _with_notes_as_text(result)
-        _send(answers, answer, overhead + observation.unpacking_nanoseconds)
+        message = _pack_answer(len(answer), overhead + observation.unpacking_nanoseconds) + answer
+        if (sent := os.write(answers, message)) < len(message):
+            _write_all(answers, message, sent)
 
 
 def serve(calls: int, answers: int, folder: str, module_name: str, seed: int, is_trial: bool) -> None:
