@@ -1,15 +1,19 @@
 """Arrays cross to a controller as bytes, read as the same lists as ever, and cost it no time."""
 
 import copy
+import io
 import json
 import pickle
+import sys
 from random import Random
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
 import pytest
 
 from harness.runner.run import score_controller
+from harness.sandbox._inside import worker
 from harness.sandbox._inside.observation import Obs, PackedObs, as_lists, pack, pack_together, split_frames
 from harness.store.verify import verify
 from playfield.problems.boxoban.rules import Sokoban
@@ -159,3 +163,31 @@ def test_claiming_that_its_time_was_the_frameworks_does_not_save_a_controller(la
     """
     (row,) = lab.score(controller(body), "controller.n_episodes=1", "controller.seconds_per_episode=0.1").rows()
     assert (row["outcome"], row["steps"] < 30) == ("timeout", True)
+
+
+@pytest.mark.parametrize("size", [1, 1000, 100_000])
+def test_a_worker_reports_the_time_between_calls_whether_or_not_it_reads_the_clock(monkeypatch, size):
+    call = msgspec.msgpack.encode(("act", {"frame": "x" * size}))
+    clock, unread, reported = [0], io.BytesIO(), []
+
+    def read(_, most):
+        nonlocal unread
+        clock[0] += 10 if reported else 500  # The first exchange is slow.
+        unread = io.BytesIO(worker.CALL.pack(len(call), False) + call if len(reported) < 200 else b"")
+        return unread.read(most)
+
+    def act(obs):
+        clock[0] += 7777
+        return len(obs.frame)
+
+    def write(_, message):
+        reported.append((worker.ANSWER.unpack_from(message)[1], message[worker.ANSWER.size :]))
+        return len(message)
+
+    system = SimpleNamespace(read=read, readv=lambda _, into: unread.readinto(*into), write=write, _exit=sys.exit)
+    monkeypatch.setattr(worker, "os", system)
+    monkeypatch.setattr(worker, "thread_time_ns", lambda: clock[0])
+    monkeypatch.setattr(worker.observation, "unpacking_nanoseconds", 0)
+    with pytest.raises(SystemExit):
+        worker._answer_calls(SimpleNamespace(act=act), 0, 1)
+    assert reported == [(500 + 10 * number, b"r%d" % size) for number in range(200)]

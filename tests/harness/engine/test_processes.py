@@ -100,6 +100,32 @@ def test_engine_processes_play_the_rows_that_one_worker_does(lab, monkeypatch, s
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core gets no engine process")
+@pytest.mark.parametrize(("quick_seconds", "cores_seen"), [(1, 1), (0, 2)], ids=["quick", "slow"])
+def test_only_a_quick_controller_is_pinned_and_the_harness_is_let_go(
+    lab, monkeypatch, started, quick_seconds, cores_seen
+):
+    monkeypatch.setattr(lanes, "QUICK_SECONDS", quick_seconds)
+    monkeypatch.setattr(Backlog, "processes_worth_having", lambda self, *_: 2 if self.done else 1)
+    monkeypatch.setattr(Backlog, "peek", lambda self: self._look_ahead(1) or self._ahead[0])
+    data = lab.write("levels.txt", level_text(generated_levels(30)))
+    source = controller("time.sleep(0.02); return {'action': 0, 'notes': sorted(os.sched_getaffinity(0))}")
+    ours = os.sched_getaffinity(0)
+    two = set(sorted(ours)[:2])
+    after, close = [], lanes.Lanes.close
+    monkeypatch.setattr(lanes.Lanes, "close", lambda self: after.append(close(self) or os.sched_getaffinity(0)))
+    os.sched_setaffinity(0, two)
+    try:
+        run = lab.score(source, f"problem.data={data}", "controller.max_moves=1", "controller.workers=null")
+    finally:
+        os.sched_setaffinity(0, ours)
+
+    last = [row["notes"][0][1] for row in run.rows()[-15:]]
+    assert {len(cores) for cores in last} == {cores_seen}
+    assert after == [two]
+
+
+@pytest.mark.slow
 def test_a_harness_with_time_to_spare_opens_a_lane_for_each_core_and_starts_no_process(lab, monkeypatch, started):
     opened, start = [], lanes.Lane.__init__
     monkeypatch.setattr(lanes.Lane, "__init__", lambda *given: opened.append(start(*given)))
@@ -235,6 +261,23 @@ def test_one_slow_piece_starts_no_process_and_pieces_that_never_end_do(monkeypat
     quick, slow = Backlog(range(100)), Backlog(range(3))
     assert [look(monkeypatch, quick, now, done) for now, done in [(2, 1), (2.25, 26), (2.5, 51)]] == [1, 1, 1]
     assert [look(monkeypatch, slow, now, 0) for now in (2, 2.25)] == [1, 4]
+
+
+def test_the_time_that_looking_ahead_takes_is_no_reason_for_a_process(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+
+    def slowly_drawn():
+        for number in range(200):
+            clock[0] += 0.01
+            yield number
+
+    backlog, worth = Backlog(slowly_drawn()), set()
+    for _ in backlog:
+        clock[0] += 0.001
+        backlog.done += 1
+        worth.add(backlog.processes_worth_having(8))
+    assert worth == {1}
 
 
 def look(monkeypatch, backlog, now, done):
