@@ -166,8 +166,8 @@ class Lanes:
         if not (self.first.is_quick and len(self._affinity) == self._cores == self._claimed):
             return None
         if self._started < self._cores:  # The harness plays too, on the last core.
-            os.sched_setaffinity(0, self._affinity[-1:])
-            self._cleanup.callback(os.sched_setaffinity, 0, self._affinity)
+            _run_on(self._affinity[-1:])
+            self._cleanup.callback(_run_on, self._affinity)
         return self._affinity[process]
 
     def _lanes_of(self, process: int) -> list[int]:
@@ -200,6 +200,12 @@ class Lanes:
         if not self._has_complained:
             note(f"{self._player.problem.task} goes on with fewer cores, as another process can't play it: {reason}")
         self._may_spread, self._has_complained = False, True
+
+
+def _run_on(cores: Sequence[int]) -> None:
+    """Hold this thread to these cores, unless they have been taken from the job meanwhile."""
+    with suppress(OSError):
+        os.sched_setaffinity(0, cores)
 
 
 def _trial(problem: Problem[Any], entry: Entry) -> str:
@@ -252,7 +258,7 @@ def _serve(channels: Sequence[Connection], problem: Problem[Any], rest: BatchPla
         return
     groups = [[channel] for channel in others]
     if (core := first.recv()) is not None:
-        os.sched_setaffinity(0, {core})
+        _run_on([core])
         groups = [others]  # A second sandbox on the core would only empty its caches.
     # Waiting on the first channel ends the loop as soon as the harness closes it.
     poll_loop([_receive(first), *(_serve_lanes(player, group) for group in groups)], threading.Event())

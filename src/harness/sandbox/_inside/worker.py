@@ -182,28 +182,29 @@ def _answer_calls(controller: Any, calls: int, answers: int) -> None:
     """Answer calls, and keep count of the CPU time between them, which is not the controller's.
 
     Reading the CPU clock twice adds an eighth to a small exchange. So only some of those are timed, and the others
-    count as the cheapest so far.
+    count as the last that was.
     """
     inbox, first_read = memoryview(b""), FIRST_READ
-    overhead, cheapest, untimed, returned_at = 0, 1 << 60, 0, thread_time_ns()
+    overhead, spent, cheapest, untimed, returned_at = 0, 0, 1 << 60, 0, thread_time_ns()
     while True:  # Python 3.11 specialises no other kind of `while`.
         body: Any = os.read(calls, first_read) or os._exit(0)
         (length, is_packed), body = _unpack_call(body), body[_CALL_SIZE:]
         if (received := len(body)) < length:
             inbox = inbox if length <= len(inbox) else memoryview(bytearray(length))
             inbox[:received], body, first_read = body, inbox[:length], _SMALL_CALL
+            untimed = min(untimed, 1)
             while received < length:
                 received += os.readv(calls, [body[received:]]) or os._exit(0)
         name, argument = _decode(body)
         kind = PackedObs if is_packed else Obs
         argument = _batch(kind, *argument) if type(argument) is list else kind(argument)
         if untimed:
-            overhead += cheapest
             untimed -= 1
         else:
-            overhead += (spent := thread_time_ns() - returned_at)
+            spent = thread_time_ns() - returned_at
             is_steady, cheapest = cheapest < 2 * spent < 4 * cheapest, min(cheapest, spent)
             untimed = _UNTIMED_IN_A_ROW if is_steady and len(inbox) < _SMALL_CALL else 0
+        overhead += spent
         result = getattr(controller, sys.intern(name))(argument)
         if not untimed:
             returned_at = thread_time_ns()
