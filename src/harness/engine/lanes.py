@@ -137,7 +137,7 @@ class Lanes:
                     self._lanes[number].away = process, channel
                 with suppress(OSError):  # Its lanes notice if it has ended.
                     process.channels[0].send(self._assign_core(index))
-        if has_time_to_spare:
+        if has_time_to_spare and not self._starting:
             unopened = [number for number in range(self._most_in_the_harness) if number not in self._lanes]
             yield from map(self._open, unopened[: len(self._lanes)])
 

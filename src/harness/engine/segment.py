@@ -104,10 +104,11 @@ class Segment:
     def _apply(self, episode: Episode, answer: Json) -> bool:
         """Play one decision. Return whether the episode needs another."""
         try:
-            if type(answer) is dict:
-                return self._apply_plan(episode, _unwrap(episode, answer))
-            if type(answer) is list and not _NUMBERS.issuperset(map(type, answer)):
-                _refuse_if_too_deep(answer)
+            if type(answer) is not int:
+                if type(answer) is dict:
+                    return self._apply_plan(episode, _unwrap(episode, answer))
+                if type(answer) is list and not _NUMBERS.issuperset(map(type, answer)):
+                    _refuse_if_too_deep(answer)
             episode.step(answer)
         except InvalidAction as error:
             self.faults[episode.index] = Fault("invalid_action", str(error))

@@ -1,7 +1,8 @@
 """Plays episodes in MuJoCo.
 
 A simulator takes a second and 150 MB to make, so any number of games share a few. A game holds only a saved state,
-which each step loads into a free simulator. What that simulator played before therefore has no effect.
+which each step loads into a free simulator, unless that is in it already. What that simulator played before
+therefore has no effect.
 """
 
 import hashlib
@@ -97,7 +98,7 @@ class Simulator:
 
     def __init__(self, task: Task) -> None:
         self._env = make_environment(task)
-        self._initial_state = self._save()
+        self._initial_state = self._latest_state = self._save()
 
     def reset(self, goal: int, seed: int) -> tuple[Timestep, list[float]]:
         """Return the first timestep and the goal's observation."""
@@ -107,12 +108,14 @@ class Simulator:
 
     def step(self, timestep: Timestep, action: Sequence[float]) -> tuple[Timestep, bool]:
         """Return the next timestep and whether it is a success."""
-        self._load(timestep.state)
+        if timestep.state is not self._latest_state:
+            self._load(timestep.state)
         obs, _, _, _, info = self._env.step(action)
         return self._timestep(obs), bool(info["success"])
 
     def _timestep(self, obs: NDArray[np.float64]) -> Timestep:
-        return Timestep(obs.tolist(), np.hstack(self._env._compute_successes()).tolist(), self._save())
+        self._latest_state = self._save()
+        return Timestep(obs.tolist(), np.hstack(self._env._compute_successes()).tolist(), self._latest_state)
 
     def _save(self) -> SimulatorState:
         env = self._env
