@@ -18,7 +18,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from operator import sub
 from random import Random
 from typing import Any, NamedTuple
 
@@ -146,7 +145,7 @@ class Lanes:
         before, self._clocks = self._clocks, (time.monotonic(), time.process_time(), idle_seconds)
         if before is None:
             return False
-        elapsed, computing, idle = map(sub, self._clocks, before)
+        elapsed, computing, idle = (now - then for now, then in zip(self._clocks, before, strict=True))
         return max(computing, elapsed - idle) < _BUSY * elapsed
 
     def close(self) -> None:
