@@ -103,7 +103,10 @@ def browser():
 
 @pytest.fixture
 def page(browser, site):
-    """`page.visit(address)` waits until the page is whole. `page.origin` is the server that it may ask."""
+    """`page.visit(address)` waits until the page is whole. `page.origin` is the server that it may ask.
+
+    `page.serving(folder)` gives it a server of its own, and closes the page before that stops.
+    """
     page = browser.new_page(viewport={"width": 1280, "height": 800})
     page.set_default_timeout(PATIENCE)
     page.origin, page.troubles = site.url, []
@@ -123,7 +126,15 @@ def page(browser, site):
         assert page.goto(page.origin + address).status == 200
         settle()
 
-    page.visit, page.settle = visit, settle
+    @contextmanager
+    def serving(folder):
+        with site.serving(folder) as page.origin:
+            try:
+                yield
+            finally:
+                page.context.close()  # A request that is still on its way would fail once the server has stopped.
+
+    page.visit, page.settle, page.serving = visit, settle, serving
     page.on("request", requested)
     page.on("console", lambda message: message.type in ("error", "warning") and page.troubles.append(message.text))
     page.on("pageerror", lambda error: page.troubles.append(str(error)))

@@ -20,7 +20,7 @@ def test_findings_are_shown_as_text_and_attempts_are_flagged(page, site, lab):
     def address(path, shown):
         return f"{path}?run=dev/{shown.path.name}&task={shown.name}"
 
-    with site.serving(lab.folder / "experiments") as page.origin:
+    with page.serving(lab.folder / "experiments"):
         page.visit(address("/run/overview", clean))
         expect(page.locator("#audit-line")).to_have_text("No finding")
         expect(page.locator("#undermined")).to_be_hidden()

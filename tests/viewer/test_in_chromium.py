@@ -247,7 +247,7 @@ def test_the_live_game_the_world_model_and_a_calls_playback(page, site):
     def card(title):
         return page.locator(".card", has=page.get_by_role("heading", name=title, exact=True))
 
-    with site.serving(folder) as page.origin:
+    with page.serving(folder):
         page.visit(f"/run/conversation?run={run.path.relative_to(folder)}&task={run.name}")
         call, refused = (page.locator("[data-command]").nth(number) for number in (2, 3))
         expect(call.locator(".excerpt")).to_have_text("prediction_mismatch: 2 real actions.")
@@ -276,7 +276,6 @@ def test_the_live_game_the_world_model_and_a_calls_playback(page, site):
         assert card("Accepted versions").bounding_box()["width"] == card("Phases").bounding_box()["width"]
         follow(page, page.get_by_role("link", name="Model 1").click)
         expect(card("model_initial_state.py")).to_contain_text("def get_initial_state")
-        page.goto("about:blank")
 
 
 @pytest.mark.exhaustive
@@ -299,7 +298,7 @@ def test_a_run_updates_live_and_is_not_running_once_killed(page, site):
     folder = site.lab.folder / "live"
     folder.mkdir()
     arguments = ["run", "agent=talker", "agent.gate=go", f"output_root={folder}", *site.small]
-    with site.serving(folder) as page.origin:
+    with page.serving(folder):
         page.visit("/")
         expect(page.locator("main")).to_contain_text("No runs here yet")
         with site.lab.start(*arguments, **site.variables) as process:
@@ -315,4 +314,3 @@ def test_a_run_updates_live_and_is_not_running_once_killed(page, site):
                 process.send_signal(signal.SIGKILL)
         expect(page.locator("#heading .state")).to_have_text("Crashed")
         expect(page.locator("main[data-updating]")).to_have_count(0)
-        page.goto("about:blank")

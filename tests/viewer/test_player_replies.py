@@ -13,7 +13,7 @@ def test_each_reply_is_shown_at_its_step(site, page, lab, markup):
 
     replies = in_turn(f"{markup}<answer>up</answer>", "No idea.", "Back, then. <answer>down, left</answer>")
     run, model = play(lab, replies, "controller.n_episodes=1", "controller.max_moves=3", reasoning="Let me see.")
-    with site.serving(run.path.parent) as page.origin:
+    with page.serving(run.path.parent):
         query = f"?run={run.path.name}&task={run.name}"
         page.visit(f"/run/overview{query}")
         expect(page.locator("#trust")).to_contain_text(model.url)
@@ -26,4 +26,3 @@ def test_each_reply_is_shown_at_its_step(site, page, lab, markup):
         page.click("#forward")
         expect(note.locator("dd")).to_have_text(["No idea.", "Let me see.", "Back, then. <answer>down, left</answer>"])
         page.settle()
-        page.goto("about:blank")

@@ -31,6 +31,7 @@ def page(page, exported, request):
         threading.Thread(target=host.serve_forever).start()
         page.origin = f"http://127.0.0.1:{host.server_port}/{exported.name}"
         yield page
+        page.close()
         host.shutdown()
 
 

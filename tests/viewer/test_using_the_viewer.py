@@ -57,7 +57,7 @@ def test_ticks_outlast_search_sort_and_reload_and_decide_the_comparison(page, si
 def test_ticks_outlast_paging(page, site, tmp_path):
     for number in range(102):
         shutil.copytree(site.runs.right.path, tmp_path / f"many/{number}")
-    with site.serving(tmp_path / "many") as page.origin:
+    with page.serving(tmp_path / "many"):
         page.visit("/")
         page.locator("[name=pick]").first.check()
         follow(page, page.get_by_role("link", name="Next").click)
@@ -65,7 +65,6 @@ def test_ticks_outlast_paging(page, site, tmp_path):
         follow(page, page.get_by_role("link", name="Previous").click)
         expect(page.locator("[name=pick]:checked")).to_have_count(1)
         expect(page.locator("#compare-ticked")).to_have_text("Compare 3 runs")
-        page.goto("about:blank")
 
 
 def test_filters_carry_between_tabs_and_a_run_says_why_it_has_no_score(page, site):
@@ -105,7 +104,7 @@ def test_episodes_and_audit_stay_true_through_a_whole_run(page, site):
     calls = [gates[0], submit[0], gates[1], submit[1], "cat ../events.jsonl", EXIT]
     script = site.lab.write("watched.sh", "\n# %%\n".join(calls))
     arguments = ["run", f"agent.script={script}", f"output_root={folder}", "controller.n_videos=0", *site.small]
-    with site.serving(folder) as page.origin, site.lab.start(*arguments) as process:
+    with page.serving(folder), site.lab.start(*arguments) as process:
         try:
             wait_until(lambda: any(folder.glob("dev/latest/*/workspace/solution.py")), 180)
             watched = Outcome((folder / "dev/latest").resolve())
@@ -136,7 +135,6 @@ def test_episodes_and_audit_stay_true_through_a_whole_run(page, site):
             page.keyboard.press("ArrowRight")
             expect(page.locator("[data-shows=action]")).to_have_text("right")
             audit.close()
-            page.goto("about:blank")
         finally:
             process.kill()
 
@@ -162,7 +160,7 @@ def test_a_run_whose_starts_repeat_does_not_differ_from_its_copy(page, site, lab
     assert len({str(row["start"]) for row in played.rows()}) == 1
     assert set(played.outcomes()) == {"solved", "unsolved"}
     shutil.copytree(played.path, played.path.with_name("copy"))
-    with site.serving(played.path.parent) as page.origin:
+    with page.serving(played.path.parent):
         page.visit(f"/run/episodes?run={played.path.name}&vs=copy&show=differences")
         expect(page.locator(".empty h2")).to_have_text("No difference on 16 shared starts")
 
@@ -213,7 +211,7 @@ def test_a_real_agent_programs_transcript_has_its_words_tokens_and_cost(page, si
     outcome, _ = run(lab, "claude", [said, *solving()], *PRICE, site.small[0])
     spent, used = outcome.task_record["spent"], outcome.events("usage")
     assert 0 < used[0]["cost_usd"] < spent["cost_usd"]
-    with site.serving(outcome.path.parent) as page.origin:
+    with page.serving(outcome.path.parent):
         page.visit(f"/run/conversation?run={outcome.path.name}")
         assert page.locator(".said pre").first.inner_text().rstrip() == board
         expect(page.locator(".said").first.locator("p")).to_have_text(["The board is:", "It has 2*3*4 cells."])
