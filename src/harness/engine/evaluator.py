@@ -1,5 +1,6 @@
 """Plays a list of starts with one controller, on several sandboxes and cores, and delivers the rows in order."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -60,12 +61,14 @@ class Evaluator:
         snapshot: Snapshot,
         *,
         is_final: bool = True,
+        episodes_wanted: int = 0,
     ) -> None:
         """A call that only another back end allows stops a final score with `UnsupportedCall`.
 
-        In any other score it is a crash, whose message tells the agent what to change.
+        In any other score it is a crash, whose message tells the agent what to change. `episodes_wanted` only helps to
+        choose the number of processes.
         """
-        self._setup = setup
+        self._setup, self._episodes_wanted = setup, episodes_wanted
         self._player = BatchPlayer(setup.problem, setup.step_limit, settings, backend, snapshot, is_final)
         self._recovered: dict[int, Row] = {}
         self._draws: dict[int, Draw] = {}
@@ -102,7 +105,7 @@ class Evaluator:
             poll_loop([lanes.try_loading((seed_of(-1), seed_of(-2)))], cancel)
             size = player.settings.batch_size if self.method == "act_batch" else 1
             self._most_waiting = max(_MOST_ROWS_WAITING, _BATCHES_WAITING_PER_LANE * lanes.count * size)
-            batches = Backlog(self._batches(draws, size))
+            batches = Backlog(self._batches(draws, size), math.ceil(max(0, self._episodes_wanted - len(played)) / size))
             poll_loop(
                 [self._play_on(lanes.first, batches)],
                 cancel,

@@ -28,6 +28,7 @@ from harness.util.machine import core_count, memory_mb
 SECONDS_WORTH_A_PROCESS = 1.5
 """One more process is started for this much work that is waiting."""
 _SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_OF_A_LOOK = 0.002  # The sandboxes wait meanwhile.
 _MOST_LOOKED_AHEAD = 1024
 _SECONDS_TO_EXIT = 3
 _PR_SET_PDEATHSIG = 1
@@ -38,23 +39,26 @@ R = TypeVar("R")
 
 
 class Backlog(Iterator[T]):
-    """An iterator over pieces of work, which looks ahead to tell how many processes they are worth."""
+    """An iterator over pieces of work, which tells how many processes they are worth.
 
-    def __init__(self, pieces: Iterable[T]) -> None:
-        self._pieces, self._began = iter(pieces), time.monotonic()
+    It looks ahead to count them, or goes by `expected`, the most that there can be, until it has seen their end.
+    """
+
+    def __init__(self, pieces: Iterable[T], expected: int = 0) -> None:
+        self._pieces, self._expected, self._began = iter(pieces), expected, time.monotonic()
         self._ahead: deque[T] = deque()
         self._error: Exception | None = None
+        self._fetched, self._seconds_fetching = 0, 0.0
         self._next_look, self._last_worth = self._began + _SECONDS_BETWEEN_LOOKS, 1
         self._last_progress = self._began, 0
         self.done = 0
         """The number of pieces that are finished. Whoever takes them keeps it."""
 
     def __next__(self) -> T:
-        if self._ahead:
-            return self._ahead.popleft()
-        if self._error:
+        self._look_ahead(1)
+        if self._error and not self._ahead:
             raise self._error
-        return next(self._pieces)
+        return self._ahead.popleft()
 
     def peek(self) -> T:
         """Return the next piece, which `processes_worth_having` has found to be there."""
@@ -65,12 +69,16 @@ class Backlog(Iterator[T]):
         self._look_ahead(most)
         return [*islice(self, min(most, len(self._ahead)))]
 
-    def _look_ahead(self, count: int) -> None:
-        while len(self._ahead) < count and not self._error:
+    def _look_ahead(self, count: int, seconds: float = math.inf) -> None:
+        began = now = time.monotonic()
+        while len(self._ahead) < count and not self._error and now - began < seconds:
             try:
                 self._ahead.append(next(self._pieces))
+                self._fetched += 1
             except Exception as error:  # The end too.
                 self._error = error
+            now = time.monotonic()
+        self._seconds_fetching += now - began
 
     def pieces_in(self, seconds: float) -> int:
         """Return how many pieces take this long at the pace so far, and at least one."""
@@ -82,16 +90,18 @@ class Backlog(Iterator[T]):
         It is 1 between the looks that are taken a few times a second. Each goes by the latest pace, and two in a row
         must agree, since one slow piece may only have had to import a solver.
         """
-        if (now := time.monotonic()) < self._next_look:
+        # Fetching a piece can be slow, and is no work that another process could share.
+        if (now := time.monotonic() - self._seconds_fetching) < self._next_look:
             return 1
+        self._next_look = now + _SECONDS_BETWEEN_LOOKS
         then, done_then = self._last_progress
+        if self.done > done_then:
+            self._last_progress = now, self.done
         each = math.ceil((SECONDS_WORTH_A_PROCESS + extra_seconds) * max(1, self.done - done_then) / (now - then))
-        self._look_ahead(min(each * (most - 1), _MOST_LOOKED_AHEAD))
-        # Looking ahead can be slow, and is no work that another process could share.
-        looked_at = time.monotonic()
-        self._next_look = looked_at + _SECONDS_BETWEEN_LOOKS
-        self._last_progress = (looked_at, self.done) if self.done > done_then else (then + looked_at - now, done_then)
-        worth = most if len(self._ahead) >= _MOST_LOOKED_AHEAD else min(most, 1 + len(self._ahead) // each)
+        self._look_ahead(min(each * (most - 1), _MOST_LOOKED_AHEAD), _SECONDS_OF_A_LOOK if self._expected else math.inf)
+        waiting = len(self._ahead) + (0 if self._error else max(0, self._expected - self._fetched))
+        is_endless = not self._expected and waiting >= _MOST_LOOKED_AHEAD
+        worth = most if is_endless else min(most, 1 + waiting // each)
         before, self._last_worth = self._last_worth, worth
         return min(before, worth)
 

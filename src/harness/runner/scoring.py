@@ -184,7 +184,9 @@ class Scorer:
         elif self.plays_at_random:
             evaluator = RandomPlay(setup, run.settings.seed)
         else:
-            evaluator = Evaluator(setup, run.settings.controller, run.backend, snapshot, is_final=is_final)
+            evaluator = Evaluator(
+                setup, run.settings.controller, run.backend, snapshot, is_final=is_final, episodes_wanted=wanted
+            )
         lists = self._lists.setdefault(split, EpisodeLists(self._splits, split))
         _refuse_unsupported(folder, run.backend)
         # Otherwise a controller that is about to lose could break the game, and try again in each resume.

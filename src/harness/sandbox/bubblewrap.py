@@ -1,13 +1,17 @@
 """The bubblewrap back end: private namespaces, an allow-list of mounts and a system call filter."""
 
+import marshal
 import os
 import pwd
 import re
 import secrets
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import cache
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 from harness.errors import SandboxError
@@ -56,6 +60,7 @@ _FOLDERS = {"agent": "/workspace", "controller": "/controller"}
 _KEEPER_PATH = "/run/playfield"
 _API_SOCKET = f"{_KEEPER_PATH}/api.sock"
 _RELAY_SOCKET, _LOGIN, _HOME = (f"{_KEEPER_PATH}/{name}" for name in ("model.sock", "login", "home"))
+_UNCHECKED_PYC = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # The header of PEP 552.
 _TEMPORARY = ("/tmp", "/dev/shm")
 
 
@@ -151,10 +156,21 @@ class Bubblewrap(Backend):
         return arguments + [word for folder in sorted(covers) for word in ("--remount-ro", str(folder))]
 
 
+@cache
+def _inside_package() -> dict[str, bytes]:
+    """Return the keeper's files, with their bytecode, which each sandbox would otherwise have to compile."""
+    files = {}
+    for source in INSIDE_PACKAGE.glob("*.py"):
+        path = f"{_KEEPER_PATH}/_inside/{source.name}"
+        files[path] = source.read_bytes()
+        bytecode = f"{_KEEPER_PATH}/_inside/__pycache__/{source.stem}.{sys.implementation.cache_tag}.pyc"
+        files[bytecode] = _UNCHECKED_PYC + marshal.dumps(compile(files[path], path, "exec", optimize=0))
+    return files
+
+
 def _own_files(user: int | None) -> dict[str, bytes]:
     uid, gid = (os.getuid(), os.getgid()) if user is None else (user, user)
-    files = {f"{_KEEPER_PATH}/_inside/{path.name}": path.read_bytes() for path in INSIDE_PACKAGE.glob("*.py")}
-    return files | {
+    return _inside_package() | {
         # Some agent programs run their model's commands in the shell that is named here.
         "/etc/passwd": f"player:x:{uid}:{gid}::/tmp:/bin/bash\n".encode(),
         "/etc/group": f"player:x:{gid}:\n".encode(),

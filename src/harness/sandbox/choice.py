@@ -115,7 +115,7 @@ def try_out(backend: Backend) -> None:
         own.chmod(0o755)
         caps = ResourceLimits(256, 16, 1)
         if not isinstance(backend, Landlock):
-            with Sandbox(backend, Policy("controller", own, caps)) as sandbox:
+            with Sandbox(backend, Policy("controller", own, caps), {"libraries": [], "sources": []}) as sandbox:
                 sandbox.await_ready()
             return
         # No program vouches for this one, and an emulated kernel may accept the calls and enforce nothing.

@@ -70,7 +70,10 @@ class Sandbox:
     """The harness's connection to a running keeper, which runs one job at a time."""
 
     def __init__(self, backend: Backend, policy: Policy, warm: Mapping[str, Sequence[str]] | None = None) -> None:
-        """Start a keeper. Its first message, which `await_ready` takes, says that it is ready."""
+        """Start a keeper. Its first message, which `await_ready` takes, says that it is ready.
+
+        It runs commands or, given the `libraries` and `sources` to `warm` up with, workers.
+        """
         self._backend = backend
         with ExitStack() as cleanup:
             self.launch = launch = backend.prepare(policy, cleanup)
@@ -78,7 +81,8 @@ class Sandbox:
             self.control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
             cleanup.callback(self.control.close)
             with theirs, cores.limiting_children(policy):
-                arguments = [sys.executable, "-s", "-P", "-c", _START_KEEPER, str(theirs.fileno()), launch.keeper_path]
+                python = [sys.executable, "-S" if warm is None else "-s", "-P"]
+                arguments = [*python, "-c", _START_KEEPER, str(theirs.fileno()), launch.keeper_path]
                 self._process = subprocess.Popen(
                     [*launch.wrapper, *arguments],
                     env=self.environment,

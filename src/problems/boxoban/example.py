@@ -33,8 +33,9 @@ class Search:
             for codes in ((1, 2, 3, 4, 5, 6), (2, 3, 6), (3, 4), (5, 6))
         )
         self.start = player.bit_length() - 1, boxes
-        self.pushes_to = [self.pushes_to_goal(goal) for goal in cells_of(self.goals)]
-        self.alive = sum(1 << cell for cell in set().union(*self.pushes_to))
+        tables = [self.pushes_to_goal(goal) for goal in cells_of(self.goals)]
+        self.costs = {cell: [table.get(cell, FAR) for table in tables] for cell in cells_of(self.floor)}
+        self.alive = sum(1 << cell for cell in set().union(*tables))
         self.estimates: dict[int, int] = {}
 
     def pushes_to_goal(self, goal: int) -> dict[int, int]:
@@ -50,8 +51,11 @@ class Search:
     def estimate(self, boxes: int) -> int:
         """The pushes of the best matching of boxes to goals; a greedy one if there are many."""
         if boxes not in self.estimates:
-            costs = [[table.get(box, FAR) for table in self.pushes_to] for box in cells_of(boxes)]
-            if len(costs) <= 4:
+            costs = [self.costs[box] for box in cells_of(boxes)]
+            if len(costs) == 4:  # The usual number, written out for speed.
+                a, b, c, d = costs
+                best = min([a[i] + b[j] + c[k] + d[m] for i, j, k, m in permutations(range(4))])
+            elif len(costs) < 4:
                 best = min(sum(map(list.__getitem__, costs, order)) for order in permutations(range(len(costs))))
             else:
                 best, unused = 0, set(range(len(costs)))
@@ -83,12 +87,15 @@ class Search:
         boxes, width = position[1], self.width
         room = self.alive & ~boxes
         pushable = (boxes & room << width, boxes & room >> width, boxes & room << 1, boxes & room >> 1)
+        standing = (pushable[0] << width, pushable[1] >> width, pushable[2] << 1, pushable[3] >> 1)
+        anywhere = standing[0] | standing[1] | standing[2] | standing[3]
         for steps, ring in enumerate(self.rings(position), 1):
-            for action, ahead in enumerate((ring >> width, ring << width, ring >> 1, ring << 1)):
-                for box in cells_of(ahead & pushable[action]):
-                    moved = boxes ^ 1 << box ^ 1 << box + self.moves[action]
-                    if not self.is_frozen(box + self.moves[action], moved):
-                        yield steps, action, (box, moved)
+            if not ring & anywhere:
+                continue
+            for action, move in enumerate(self.moves):
+                if cells := ring & standing[action]:
+                    for cell in cells_of(cells):
+                        yield steps, action, (cell + move, boxes ^ 1 << cell + move ^ 1 << cell + 2 * move)
 
     def walk(self, position: Position, target: int) -> list[int]:
         actions: list[int] = []
@@ -115,7 +122,8 @@ class Search:
             if steps > best[position]:
                 continue
             for cost, action, after in self.pushes(position):
-                if steps + cost < best.get(after, step_limit + 1):
+                box = after[0] + self.moves[action]
+                if steps + cost < best.get(after, step_limit + 1) and not self.is_frozen(box, after[1]):
                     estimate = self.estimate(after[1])
                     if estimate < FAR and steps + cost + estimate <= step_limit:
                         best[after], came_from[after] = steps + cost, (position, action)

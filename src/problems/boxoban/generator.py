@@ -41,9 +41,16 @@ class Grid:
         self.side = side
         self.directions = [down * side + right for down, right in MOVES.values()]
         self.interior = sum(1 << row * side + column for row in range(1, side - 1) for column in range(1, side - 1))
+
+    @cached_property
+    def _strokes(self) -> dict[int, list[int]]:
+        """For each cell that is not on the border, the floor that each brush paints there."""
+        side = self.side
         brushes = ((0, 1), (0, side), (0, 1, side), (0, -1, side), (0, 1, side, side + 1), (-1, 0, 1), (-side, 0, side))
-        # Each is centred on the cell `side`, so that no offset is negative.
-        self._brushes = [sum(1 << side + offset for offset in brush) for brush in brushes]
+        return {
+            cell: [sum(1 << cell + offset for offset in brush) & self.interior for brush in brushes]
+            for cell in cells_of(self.interior)
+        }
 
     def inner_cell(self, rng: Random) -> int:
         """Choose a random cell that is not on the border."""
@@ -52,14 +59,15 @@ class Grid:
 
     def carve(self, rng: Random, size: int) -> int:
         """Carve a connected floor of at least `size` cells, by a random walk that tends to go straight."""
-        side, interior, brushes, random = self.side, self.interior, self._brushes, rng.random
-        floor, cell, direction = 0, self.inner_cell(rng), pick(rng, self.directions)
-        while floor.bit_count() < size:
-            floor |= brushes[int(random() * len(brushes))] << cell - side & interior
+        strokes, directions, random = self._strokes, self.directions, rng.random
+        floor, cell, direction = 0, self.inner_cell(rng), pick(rng, directions)
+        brushes = len(strokes[cell])
+        while floor.bit_count() < size:  # `pick` is written out, as most floors are carved only to be turned down.
+            floor |= strokes[cell][int(random() * brushes)]
             if random() < 0.3:
-                direction = pick(rng, self.directions)
-            while not interior >> cell + direction & 1:
-                direction = pick(rng, self.directions)
+                direction = directions[int(random() * 4)]
+            while cell + direction not in strokes:
+                direction = directions[int(random() * 4)]
             cell += direction
         return floor
 
@@ -72,11 +80,12 @@ class Grid:
 
     def frontiers(self, player: int, free: int) -> tuple[list[int], int]:
         """Search breadth first from the player. Return the cells at each distance, and all the cells reached."""
-        frontiers, reached, side = [1 << player], 1 << player, self.side
-        while frontier := (reached << 1 | reached >> 1 | reached << side | reached >> side) & free & ~reached:
+        frontier, side = 1 << player, self.side
+        frontiers, unreached = [frontier], free ^ frontier
+        while frontier := (frontier << 1 | frontier >> 1 | frontier << side | frontier >> side) & unreached:
             frontiers.append(frontier)
-            reached |= frontier
-        return frontiers, reached
+            unreached ^= frontier
+        return frontiers, free ^ unreached
 
     def manhattan(self, a: int, b: int) -> int:
         side = self.side

@@ -18,7 +18,7 @@ FAR = 1 << 20
 
 _MOST_MATCHED = 7  # Matching takes 2 ** boxes steps a position.
 _BIT_COUNT = np.array([bits.bit_count() for bits in range(1 << _MOST_MATCHED)])
-_HASH_BITS, _HASH_FACTOR = 16, 0x2545F4914F6CDD1D
+_HASH_BITS, _CACHE_BITS, _HASH_FACTOR = 16, 12, 0x2545F4914F6CDD1D
 _BOXES, _PLAYER, _STEPS, _ESTIMATE, _PARENT, _ACTION, _SAME_HASH, _SAME_TOTAL, _FIELDS = range(9)
 _SUPERSEDED = -1
 
@@ -26,10 +26,10 @@ _SUPERSEDED = -1
 @compiled
 def _heuristic(cells: Integers, pushes: Integers, least: Integers) -> int:
     """Return a lower bound on the pushes left: the cheapest matching of boxes to goals. `least` is scratch space."""
-    count = len(cells)
+    count = pushes.shape[1]
     if count > _MOST_MATCHED:
         total = 0
-        for cell in cells:
+        for cell in cells[:count]:
             nearest = FAR
             for goal in range(count):
                 nearest = min(nearest, pushes[cell, goal])
@@ -47,18 +47,22 @@ def _heuristic(cells: Integers, pushes: Integers, least: Integers) -> int:
 
 
 @compiled
-def _is_frozen(box: int, neighbours: Integers, solid: Integers, goals: int) -> bool:
-    """Detect a deadlock: the box is in a 2x2 block of boxes and walls, and one of those boxes is off its goal."""
-    wall = len(solid) - 1
-    for vertical in range(2):
-        for horizontal in range(2, 4):
+def _deadlocks(neighbours: Integers, live: int, goals: int) -> Integers:
+    """Return, for each live cell, the boxes that would fill each 2x2 block around it, with one of them off its goal.
+
+    Where a block can't be such a deadlock, it has all bits set.
+    """
+    wall, blocks = len(neighbours) - 1, np.full((live, 4), -1)
+    for box in range(live):
+        for block in range(4):
+            vertical, horizontal = block // 2, 2 + block % 2
             a, b = neighbours[box, vertical], neighbours[box, horizontal]
-            corner = neighbours[a, horizontal] if a != wall else neighbours[b, vertical]
-            if solid[a] and solid[b] and solid[corner]:
-                for cell in (box, a, b, corner):
-                    if cell != wall and not goals >> cell & 1:
-                        return True
-    return False
+            boxes = 0
+            for cell in (box, a, b, neighbours[a, horizontal] if a != wall else neighbours[b, vertical]):
+                boxes |= 1 << cell if cell < live else 0 if cell == wall else -1
+            if boxes & ~goals:
+                blocks[box, block] = boxes
+    return blocks
 
 
 @compiled
@@ -76,7 +80,9 @@ def search(
     newest_with_hash = np.zeros(1 << _HASH_BITS, np.int32)
     newest_with_total = np.zeros(most_steps + 1, np.int32)  # The frontier, by steps so far plus the estimate.
     solid, walk, queue = np.zeros(wall + 1, np.int64), np.zeros(wall + 1, np.int64), np.zeros(wall + 1, np.int64)
-    cells, least = np.zeros(count, np.int64), np.zeros(1 << _MOST_MATCHED, np.int64)
+    cells, least = np.zeros(count + 1, np.int64), np.zeros(1 << _MOST_MATCHED, np.int64)
+    estimates = np.zeros((1 << _CACHE_BITS, 2), np.int64)  # A cache of boxes, each with their heuristic.
+    deadlocks = _deadlocks(neighbours, live, goals)
     solid[wall] = 1
 
     positions[1] = 0
@@ -99,23 +105,24 @@ def search(
                 here = positions[here, _PARENT]
             break
 
+        # These loops count where they could branch, since the processor would guess wrong half of the time.
         number = 0
         for cell in range(live):
-            solid[cell] = boxes >> cell & 1
-            if solid[cell]:
-                cells[number] = cell
-                number += 1
+            solid[cell], cells[number] = boxes >> cell & 1, cell
+            number += solid[cell]
         for cell in range(wall + 1):
             walk[cell] = -solid[cell]  # Steps to the cell, plus one for the push; 0 while unreached.
         walk[player], queue[0], head, tail = 1, player, 0, 1
         while head < tail:
-            cell = queue[head]
+            cell = np.uint64(queue[head])
+            further = walk[cell] + 1
             head += 1
             for action in range(4):
-                beside = neighbours[cell, action]
-                if not walk[beside]:
-                    walk[beside], queue[tail] = walk[cell] + 1, beside
-                    tail += 1
+                beside = np.uint64(neighbours[cell, action])
+                is_new = walk[beside] == 0
+                walk[beside] += further * is_new
+                queue[np.uint64(tail)] = beside
+                tail += is_new
 
         for number in range(count):
             box = cells[number]
@@ -133,11 +140,17 @@ def search(
                     if positions[there, _STEPS] <= steps + cost:
                         continue
                     positions[there, _STEPS], estimate = _SUPERSEDED, positions[there, _ESTIMATE]
-                elif _is_frozen(target, neighbours, solid, goals):
-                    continue
                 else:
-                    cells[number] = target
-                    estimate = _heuristic(cells, pushes, least)
+                    is_frozen = False
+                    for block in range(4):
+                        is_frozen |= deadlocks[target, block] & ~moved == 0
+                    if is_frozen:
+                        continue
+                    line = moved * _HASH_FACTOR >> 64 - _CACHE_BITS & (1 << _CACHE_BITS) - 1
+                    if estimates[line, 0] != moved:
+                        cells[number] = target
+                        estimates[line, 0], estimates[line, 1] = moved, _heuristic(cells, pushes, least)
+                    estimate = estimates[line, 1]
                 total = steps + cost + estimate
                 if total > most_steps:
                     continue

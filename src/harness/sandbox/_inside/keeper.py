@@ -4,10 +4,13 @@ It runs no submitted code and reads none of a job's output, so every job starts 
 gives it to keep, which is what a trial worker compiled, it holds as bytes and never looks into.
 When the harness's end of the control socket closes, for whatever reason, it exits, and the kernel
 (or, under Landlock, the warden) ends the rest of the sandbox.
+
+A keeper of commands needs only the standard library, which halves the time that each takes to start.
 """
 
 import ctypes
 import gc
+import json
 import os
 import resource
 import select
@@ -18,9 +21,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import msgspec
-
-from . import compiled, processes, worker
+from . import processes
 from .temporary import TemporaryFolder
 from .watchdog import Watchdog
 
@@ -48,6 +49,10 @@ class Keeper:
         self._core: int | None = None
         self._job_handlers: dict[int, Any] = {}
         self._folders: list[TemporaryFolder | Ward]
+        if self._setup["warm"] is not None:  # Now, since Landlock will hide this package.
+            from . import worker
+
+            self._worker = worker
         if self._setup["ward"]:
             from . import warden
 
@@ -58,7 +63,7 @@ class Keeper:
 
     def serve(self) -> None:
         if self._setup["warm"] is not None:
-            worker.warm_up(self._setup["folder"], **self._setup["warm"])
+            self._worker.warm_up(self._setup["folder"], **self._setup["warm"])
             if _cuda_has_started():  # The harness then starts a keeper that leaves the imports to each job.
                 print("a library started CUDA as it was imported, so no fork could use the GPU", file=sys.stderr)
                 return
@@ -78,7 +83,7 @@ class Keeper:
             order, descriptors = self._receive()
             if order["do"] == "keep":
                 with open(descriptors[0], "rb") as file:
-                    compiled.inherited = file.read()
+                    self._worker.compiled.inherited = file.read()
             elif order["do"] == "start":  # Other orders that arrive now were meant for a job that is over.
                 report = self._run(order, descriptors)
                 report |= self._ward.refused_calls() if self._ward else {}
@@ -88,10 +93,10 @@ class Keeper:
         size, attached, _, _ = self._control.recvmsg_into([_inbox], _ROOM_FOR_DESCRIPTORS, _CLOSE_ON_EXEC)
         if not size:
             raise ConnectionResetError
-        return msgspec.json.decode(_inbox[:size]), memoryview(attached[0][2]).cast("i").tolist() if attached else []
+        return json.loads(_inbox[:size].decode()), memoryview(attached[0][2]).cast("i").tolist() if attached else []
 
     def _send(self, message: dict[str, Any]) -> None:
-        self._control.send(msgspec.json.encode(message))
+        self._control.send(json.dumps(message).encode())
 
     def _run(self, job: dict[str, Any], descriptors: list[int]) -> dict[str, Any]:
         relay = None
@@ -146,7 +151,7 @@ class Keeper:
         calls, answers, output = descriptors
         os.dup2(output, 1)
         os.dup2(output, 2)
-        worker.serve(calls, answers, self._setup["folder"], job["module"], job["seed"], job["is_trial"])
+        self._worker.serve(calls, answers, self._setup["folder"], job["module"], job["seed"], job["is_trial"])
 
 
 def _remove_signal_handlers() -> dict[int, Any]:

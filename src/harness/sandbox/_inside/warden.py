@@ -4,6 +4,7 @@ It answers a job's trapped calls and looks after the temporary folders. When the
 whatever reason, it ends all that is left. If it goes itself, the keeper does.
 """
 
+import json
 import os
 import select
 import signal
@@ -13,8 +14,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
-
-import msgspec
 
 from . import kernel, processes
 from .proxy import Proxy
@@ -80,7 +79,7 @@ class Ward:
         self._channel.send(question)
         if not (answer := self._channel.recv(1 << 14)):
             raise ConnectionResetError
-        return msgspec.json.decode(answer)
+        return json.loads(answer)
 
 
 class _Warden:
@@ -119,7 +118,7 @@ class _Warden:
                         self._proxy.speed_up(listeners[0])
                         poller.register(listeners[0], select.POLLIN)
                     else:
-                        channel.send(msgspec.json.encode(self._answer(question)))
+                        channel.send(json.dumps(self._answer(question)).encode())
                 elif events & select.POLLIN:
                     self._proxy.answer(descriptor)
                 elif events & select.POLLHUP:
