@@ -26,6 +26,7 @@ from harness.splits.pools import Draw
 
 _MOST_ROWS_WAITING = 4096  # Bounds memory while one slow episode holds up the ones behind it.
 _BATCHES_WAITING_PER_LANE = 4
+_SECONDS_TO_START_A_SANDBOX = 0.1
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ class Evaluator:
         with ExitStack() as cleanup:
             self._canary = cleanup.enter_context(closing(SignalCanary()))
             lanes = cleanup.enter_context(closing(Lanes(player)))
-            poll_loop([lanes.try_loading((seed_of(-1), seed_of(-2)))], cancel)
+            draws = Backlog(draws)
+            poll_loop([lanes.try_loading((seed_of(-1), seed_of(-2))), _draw_ahead(draws)], cancel)
             size = player.settings.batch_size if self.method == "act_batch" else 1
             self._most_waiting = max(_MOST_ROWS_WAITING, _BATCHES_WAITING_PER_LANE * lanes.count * size)
             batches = Backlog(self._batches(draws, size), math.ceil(max(0, self._episodes_wanted - len(played)) / size))
@@ -172,3 +174,9 @@ class Evaluator:
         while self._delivered in self._waiting:
             self._deliver(self._draws.pop(self._delivered), self._waiting.pop(self._delivered))
             self._delivered += 1
+
+
+def _draw_ahead(draws: Backlog[Draw]) -> Polled[None]:
+    """Use the time in which the first sandbox starts."""
+    draws.look_ahead(_MOST_ROWS_WAITING, _SECONDS_TO_START_A_SANDBOX)
+    yield from ()

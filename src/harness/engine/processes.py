@@ -55,7 +55,7 @@ class Backlog(Iterator[T]):
         """The number of pieces that are finished. Whoever takes them keeps it."""
 
     def __next__(self) -> T:
-        self._look_ahead(1)
+        self.look_ahead(1)
         if self._error and not self._ahead:
             raise self._error
         return self._ahead.popleft()
@@ -66,10 +66,11 @@ class Backlog(Iterator[T]):
 
     def take(self, most: int) -> list[T]:
         """Return up to this many pieces. An error in getting one is left for `next` to raise."""
-        self._look_ahead(most)
+        self.look_ahead(most)
         return [*islice(self, min(most, len(self._ahead)))]
 
-    def _look_ahead(self, count: int, seconds: float = math.inf) -> None:
+    def look_ahead(self, count: int, seconds: float = math.inf) -> None:
+        """Fetch pieces until this many are at hand, or the time is up."""
         began = now = time.monotonic()
         while len(self._ahead) < count and not self._error and now - began < seconds:
             try:
@@ -98,7 +99,7 @@ class Backlog(Iterator[T]):
         if self.done > done_then:
             self._last_progress = now, self.done
         each = math.ceil((SECONDS_WORTH_A_PROCESS + extra_seconds) * max(1, self.done - done_then) / (now - then))
-        self._look_ahead(min(each * (most - 1), _MOST_LOOKED_AHEAD), _SECONDS_OF_A_LOOK if self._expected else math.inf)
+        self.look_ahead(min(each * (most - 1), _MOST_LOOKED_AHEAD), _SECONDS_OF_A_LOOK if self._expected else math.inf)
         waiting = len(self._ahead) + (0 if self._error else max(0, self._expected - self._fetched))
         is_endless = not self._expected and waiting >= _MOST_LOOKED_AHEAD
         worth = most if is_endless else min(most, 1 + waiting // each)

@@ -64,7 +64,7 @@ def started(monkeypatch):
             self.channels[0].poll(120)
 
     def all_there_are(self, most, extra_seconds=0):
-        self._look_ahead(1)
+        self.look_ahead(1)
         return most if self._ahead else 1
 
     monkeypatch.setattr(EngineProcess, "__init__", start_and_wait)
@@ -107,7 +107,7 @@ def test_only_a_quick_controller_is_pinned_and_the_harness_is_let_go(
 ):
     monkeypatch.setattr(lanes, "QUICK_SECONDS", quick_seconds)
     monkeypatch.setattr(Backlog, "processes_worth_having", lambda self, *_: 2 if self.done else 1)
-    monkeypatch.setattr(Backlog, "peek", lambda self: self._look_ahead(1) or self._ahead[0])
+    monkeypatch.setattr(Backlog, "peek", lambda self: self.look_ahead(1) or self._ahead[0])
     data = lab.write("levels.txt", level_text(generated_levels(30)))
     source = controller("time.sleep(0.02); return {'action': 0, 'notes': sorted(os.sched_getaffinity(0))}")
     ours = os.sched_getaffinity(0)
