@@ -1,5 +1,6 @@
 """A running sandbox as the harness sees it, and running one program in a sandbox of its own."""
 
+import marshal
 import os
 import select
 import signal
@@ -125,9 +126,9 @@ class Sandbox:
         # A keeper that has gone is noticed, and explained, when its answer is awaited.
         with suppress(ConnectionError):
             if descriptors:
-                socket.send_fds(self.control, [msgspec.json.encode(message)], descriptors)
+                socket.send_fds(self.control, [marshal.dumps(msgspec.to_builtins(message))], descriptors)
             else:
-                self.control.send(msgspec.json.encode(message))
+                self.control.send(marshal.dumps(msgspec.to_builtins(message)))
 
     def await_ready(self) -> None:
         if not self._receive():
