@@ -102,7 +102,7 @@ class Evaluator:
         player, seed_of = self._player, self._setup.controller_seed
         with ExitStack() as cleanup:
             self._canary = cleanup.enter_context(closing(SignalCanary()))
-            lanes = cleanup.enter_context(closing(Lanes(player)))
+            self._lanes = lanes = cleanup.enter_context(closing(Lanes(player)))
             draws = Backlog(draws)
             poll_loop([lanes.try_loading((seed_of(-1), seed_of(-2))), _draw_ahead(draws)], cancel)
             size = player.settings.batch_size if self.method == "act_batch" else 1
@@ -149,7 +149,7 @@ class Evaluator:
                 self._accept(held.popleft()[1])
             elif len(self._waiting) > self._most_waiting:
                 yield {}
-            elif batch := next(batches, None):
+            elif batch := self._lanes.next_batch(lane, batches):
                 result = yield from lane.play(batch)
                 batches.done += 1
                 if result.is_exposed:

@@ -104,6 +104,8 @@ class Lanes:
         self._claims = None if asked else self._cleanup.enter_context(closing(CoreClaims()))
         self._lanes: dict[int, Lane] = {}
         self._starting: dict[int, EngineProcess] = {}
+        self._taking_turns: list[set[Lane]] = []
+        """The lanes of each pinned engine process, which share one sandbox."""
         self._may_spread, self._has_complained = self._cores > 1, False
         self._started, self._seconds_to_load, self._call = 0, 0.0, b""
         self._clocks: tuple[float, float, float] | None = None
@@ -115,6 +117,14 @@ class Lanes:
         self._seconds_to_load = time.monotonic() - began
         if self._player.load_failure and self._player.load_failure.is_exposed:
             self._may_spread = False  # Only the harness will know whether a signal was behind it.
+
+    def next_batch(self, lane: Lane, batches: Backlog[Batch]) -> Batch | None:
+        """Give a lane a batch, unless it is one of the last, and would wait its turn while another core has none."""
+        for together in self._taking_turns:
+            if lane in together and len(together) > 1 and not batches.has_more_than(self._cores - 1):
+                together.remove(lane)
+                return None
+        return next(batches, None)
 
     def spread(self, batches: Backlog[Batch], idle_seconds: float) -> Iterator[Lane]:
         """Take on the lanes and the processes that the work is worth, and yield the new lanes. Call it every tick."""
@@ -134,8 +144,10 @@ class Lanes:
                     if number not in self._lanes:
                         yield self._open(number)
                     self._lanes[number].away = process, channel
+                if (core := self._assign_core(index)) is not None:
+                    self._taking_turns.append({self._lanes[number] for number in self._lanes_of(index)})
                 with suppress(OSError):  # Its lanes notice if it has ended.
-                    process.channels[0].send(self._assign_core(index))
+                    process.channels[0].send(core)
         if has_time_to_spare and not self._starting:
             unopened = [number for number in range(self._most_in_the_harness) if number not in self._lanes]
             yield from map(self._open, unopened[: len(self._lanes)])

@@ -32,7 +32,13 @@ _SECONDS_OF_A_LOOK = 0.002  # The sandboxes wait meanwhile.
 _MOST_LOOKED_AHEAD = 1024
 _SECONDS_TO_EXIT = 3
 _PR_SET_PDEATHSIG = 1
-_START = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import main; main()"
+_START = f"""
+import gc, pickle, sys
+gc.set_threshold(20_000)  # Imports make many objects, and next to no garbage.
+sys.path[:] = pickle.load(sys.stdin.buffer)
+from {__name__} import main
+main()
+"""
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -63,6 +69,10 @@ class Backlog(Iterator[T]):
     def peek(self) -> T:
         """Return the next piece, which `processes_worth_having` has found to be there."""
         return self._ahead[0]
+
+    def has_more_than(self, count: int) -> bool:
+        self.look_ahead(count + 1)
+        return len(self._ahead) > count
 
     def take(self, most: int) -> list[T]:
         """Return up to this many pieces. An error in getting one is left for `next` to raise."""

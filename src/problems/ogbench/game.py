@@ -88,8 +88,6 @@ class Timestep(NamedTuple):
     """An observation, with the simulator's state at that point."""
 
     obs: list[float]
-    in_place: list[bool]
-    """This says of each cube, button, drawer and window whether it matches the goal."""
     state: SimulatorState
 
 
@@ -108,14 +106,18 @@ class Simulator:
 
     def step(self, timestep: Timestep, action: Sequence[float]) -> tuple[Timestep, bool]:
         """Return the next timestep and whether it is a success."""
-        if timestep.state is not self._latest_state:
-            self._load(timestep.state)
+        self._load(timestep.state)
         obs, _, _, _, info = self._env.step(action)
         return self._timestep(obs), bool(info["success"])
 
+    def in_place(self, timestep: Timestep) -> list[bool]:
+        """Say of each cube, button, drawer and window whether it matches the goal."""
+        self._load(timestep.state)
+        return list(map(bool, np.hstack(self._env._compute_successes())))
+
     def _timestep(self, obs: NDArray[np.float64]) -> Timestep:
         self._latest_state = self._save()
-        return Timestep(obs.tolist(), np.hstack(self._env._compute_successes()).tolist(), self._latest_state)
+        return Timestep(obs.tolist(), self._latest_state)
 
     def _save(self) -> SimulatorState:
         env = self._env
@@ -132,7 +134,9 @@ class Simulator:
         )
 
     def _load(self, state: SimulatorState) -> None:
-        env = self._env
+        if state is self._latest_state:
+            return
+        env, self._latest_state = self._env, state
         model, data = env.model, env.data
         mujoco.mj_setState(model, data, state.physics, _PHYSICS)
         data.site_xpos[:], data.site_xmat[:] = state.site_positions, state.site_rotations
@@ -204,7 +208,9 @@ class ManipulationGame(Game):
         return views.picture(task, read_state(task, self._timestep.obs), read_state(task, self._goal))
 
     def metrics(self) -> dict[str, float]:
-        return {"share_in_place": sum(self._timestep.in_place) / len(self._timestep.in_place)}
+        with borrow_simulator(self._task) as simulator:
+            in_place = simulator.in_place(self._timestep)
+        return {"share_in_place": sum(in_place) / len(in_place)}
 
 
 @cache

@@ -132,6 +132,8 @@ def test_a_shared_simulator_plays_bit_for_bit_as_a_new_one_of_the_packages(task,
         assert game.observe()[0] == observation.tolist()
         assert result == (reward, over, info["success"])
         next(other, None)
+        assert game.metrics() == {"share_in_place": np.hstack(environment.unwrapped._compute_successes()).mean()}
+        next(other, None)
     assert result == (1.0, True, True)
     assert game.metrics() == {"share_in_place": 1.0}
 
