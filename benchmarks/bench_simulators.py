@@ -36,7 +36,7 @@ CASES = (
     Case("CarRacing", "CarRacing-v3", "Box2D", [0.0, 0.0, 0.0], 200, 24, 2, 1, 1.4),
     Case("HalfCheetah", "HalfCheetah-v5", "mujoco", [0.0] * 6, 1000, 200, 20, 1, 0.7),
     Case(
-        "OGBench's `cube_double`", "ogbench.manipspace:cube-double-v0", "ogbench", [0.0] * 5, 500, 40, 2, 1, 1.5, CUBE
+        "OGBench's `cube_double`", "ogbench.manipspace:cube-double-v0", "ogbench", [0.0] * 5, 500, 40, 4, 3, 1.5, CUBE
     ),
 )
 

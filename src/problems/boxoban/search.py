@@ -114,14 +114,14 @@ def search(
             walk[cell] = -solid[cell]  # Steps to the cell, plus one for the push; 0 while unreached.
         walk[player], queue[0], head, tail = 1, player, 0, 1
         while head < tail:
-            cell = np.uint64(queue[head])
+            cell = queue[head]
             further = walk[cell] + 1
             head += 1
             for action in range(4):
-                beside = np.uint64(neighbours[cell, action])
+                beside = neighbours[cell, action]
                 is_new = walk[beside] == 0
                 walk[beside] += further * is_new
-                queue[np.uint64(tail)] = beside
+                queue[tail] = beside
                 tail += is_new
 
         for number in range(count):

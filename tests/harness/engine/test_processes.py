@@ -280,6 +280,35 @@ def test_the_time_that_looking_ahead_takes_is_no_reason_for_a_process(monkeypatc
     assert worth == {1}
 
 
+@pytest.mark.parametrize(("pieces", "expected", "worth"), [(900, 900, 7), (900, 100, 1), (0, 900, 1)])
+def test_slowly_drawn_pieces_are_counted_by_what_is_expected_until_they_end(monkeypatch, pieces, expected, worth):
+    clock, drawn = [0.0], []
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+
+    def slowly_drawn():
+        for number in range(pieces):
+            clock[0] += 1 / 64
+            drawn.append(number)
+            yield number
+
+    backlog = Backlog(slowly_drawn(), expected)
+    for _ in range(2):
+        clock[0] += 1
+        backlog.done += 88
+        found = backlog.processes_worth_having(8)
+    assert found == worth
+    assert len(drawn) <= 2
+    assert list(backlog) == list(range(pieces))
+
+
+def test_the_last_batch_does_not_queue_behind_another_on_a_shared_sandbox():
+    pool = object.__new__(lanes.Lanes)
+    pool._cores, pool._taking_turns = 2, [{"first", "second"}]
+    batches = Backlog("abc")
+    asking = ["first", "second", "first", "second", "second"]
+    assert [pool.next_batch(lane, batches) for lane in asking] == ["a", "b", None, "c", None]
+
+
 def look(monkeypatch, backlog, now, done):
     monkeypatch.setattr(time, "monotonic", lambda: now)
     backlog.done = done

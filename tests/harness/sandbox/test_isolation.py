@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from harness.sandbox.choice import confining_backend
 from harness.sandbox.policy import Policy, ResourceLimits
-from harness.sandbox.sandbox import Sandbox
+from harness.sandbox.sandbox import Sandbox, run_command
 from harness.store.verify import verify
 from support import EXAMPLE, ROOT, Outcome, controller, level_text, processes_with, wait_until
 
@@ -196,6 +197,22 @@ def test_a_sandbox_outlives_the_thread_that_started_it(lab):
     with sandbox, open(os.devnull, "r+") as nothing:
         sandbox.order([nothing.fileno()] * 3, do="start", argv=["sh", "-c", "sleep 0.3; exit 7"], environment={})
         assert sandbox.await_report().status == 7
+
+
+def test_the_keepers_bytecode_is_used_and_names_no_path_of_the_machine(lab):
+    lab.folder.chmod(0o755)
+    if (backend := confining_backend()).name != "bubblewrap":
+        pytest.skip("only bubblewrap is given a copy of the keeper")
+    check = f"""
+import sys
+compiled = []
+sys.addaudithook(lambda event, given: event == "compile" and compiled.append(given[1]))
+sys.path.insert(0, "/run/playfield")
+import _inside.watchdog
+print(any("_inside" in str(name) for name in compiled), {str(ROOT)!r}.encode() in open(_inside.watchdog.__cached__, "rb").read())
+"""
+    policy = Policy("controller", lab.folder, ResourceLimits(256, 4, 1))
+    assert run_command(backend, policy, [sys.executable, "-c", check]).output == "False False\n"
 
 
 def keeper_of(pid):

@@ -109,6 +109,12 @@ def test_each_bound_is_exact():
     assert solve(corridor(5), most_positions=5) is None
 
 
+def test_the_solver_gives_up_exactly_where_stored_runs_say_that_it_did():
+    for level, needed in zip(generated_levels(6), [13949, 2462, 9830, 12882, 896, 41851], strict=True):
+        assert solve(level, most_positions=needed)
+        assert solve(level, most_positions=needed - 1) is None
+
+
 def test_a_caller_cannot_spoil_the_remembered_solution():
     solve(CORRIDORS[2]).clear()
     assert solve(CORRIDORS[2]) == [3, 3, 3]

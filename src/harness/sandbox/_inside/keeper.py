@@ -51,9 +51,9 @@ class Keeper:
         self._job_handlers: dict[int, Any] = {}
         self._folders: list[TemporaryFolder | Ward]
         if self._setup["warm"] is not None:  # Now, since Landlock will hide this package.
-            from . import worker
+            from . import compiled, worker
 
-            self._worker = worker
+            self._compiled, self._worker = compiled, worker
         if self._setup["ward"]:
             from . import warden
 
@@ -84,7 +84,7 @@ class Keeper:
             order, descriptors = self._receive()
             if order["do"] == "keep":
                 with open(descriptors[0], "rb") as file:
-                    self._worker.compiled.inherited = file.read()
+                    self._compiled.inherited = file.read()
             elif order["do"] == "start":  # Other orders that arrive now were meant for a job that is over.
                 report = self._run(order, descriptors)
                 report |= self._ward.refused_calls() if self._ward else {}
