@@ -101,14 +101,16 @@ class Backlog(Iterator[T]):
         It is 1 between the looks that are taken a few times a second. Each goes by the latest pace, and two in a row
         must agree, since one slow piece may only have had to import a solver.
         """
-        # Fetching a piece can be slow, and is no work that another process could share.
-        if (now := time.monotonic() - self._seconds_fetching) < self._next_look:
+        if (now := time.monotonic()) < self._next_look:
             return 1
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
+        now -= self._seconds_fetching  # That can be slow, and is no work that another process could share.
         then, done_then = self._last_progress
         if self.done > done_then:
             self._last_progress = now, self.done
-        each = math.ceil((SECONDS_WORTH_A_PROCESS + extra_seconds) * max(1, self.done - done_then) / (now - then))
+        each = math.ceil(
+            (SECONDS_WORTH_A_PROCESS + extra_seconds) * max(1, self.done - done_then) / max(1e-3, now - then)
+        )
         self.look_ahead(min(each * (most - 1), _MOST_LOOKED_AHEAD), _SECONDS_OF_A_LOOK if self._expected else math.inf)
         waiting = len(self._ahead) + (0 if self._error else max(0, self._expected - self._fetched))
         is_endless = not self._expected and waiting >= _MOST_LOOKED_AHEAD

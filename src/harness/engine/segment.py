@@ -135,7 +135,8 @@ def _observe_together(episodes: list[Episode]) -> list[Json]:
     for info, episode in zip(infos, episodes, strict=True):
         info["steps_left"] = episode.steps_left
     rewards, numbers = [episode.reward for episode in episodes], [episode.index for episode in episodes]
-    return [*pack_together(frames), rewards, available_actions, infos, numbers]
+    packed = pack_together(frames)
+    return [packed is not None, frames if packed is None else packed, rewards, available_actions, infos, numbers]
 
 
 def _refuse_if_too_deep(answer: Json) -> None:

@@ -96,6 +96,11 @@ class Simulator:
 
     def __init__(self, task: Task) -> None:
         self._env = make_environment(task)
+        # The package measures the scene three times a step. We read none of its `info` but `success`, which `step`
+        # adds, and only buttons depend on how things stood before.
+        self._env.get_step_info = dict
+        if not task.buttons:
+            self._env.pre_step = lambda: None
         self._initial_state = self._latest_state = self._save()
 
     def reset(self, goal: int, seed: int) -> tuple[Timestep, list[float]]:

@@ -12,9 +12,11 @@ from functools import cache, cached_property, lru_cache
 from operator import attrgetter, itemgetter
 from typing import Any
 
+from msgspec import Raw
 from msgspec.msgpack import Ext
 
 _ARRAY = 1
+_EXT_32, _ARRAY_32 = 0xC9, 0xDD  # MessagePack's own first bytes for an extension and for a list.
 _FORMATS = {
     "|b1": "?",
     "|i1": "b",
@@ -47,21 +49,17 @@ def pack(array: Any) -> Any:
     return Ext(_ARRAY, header + array.tobytes()) if header else array.tolist()
 
 
-def pack_together(frames: Sequence[Any]) -> Any:
-    """Return a batch's frames as they cross. Arrays that are all alike share one header, in a third of the time."""
+def pack_together(frames: Sequence[Any]) -> Raw | None:
+    """Return arrays that are all alike as a MessagePack list of packed arrays, or None for any other frames.
+
+    One join takes a fifth of the time that packing each would.
+    """
     with suppress(AttributeError, TypeError):  # One is no array, or its items are not in order in memory.
         kind, *others = set(map(attrgetter("dtype", "shape"), frames))
         if not others and (header := _header(*kind)):
-            return [header, b"".join(frames)]
-    return [b"", frames]
-
-
-def split_frames(header: bytes, frames: Any, count: int) -> Any:
-    """Return the packed frames that `pack_together` has joined."""
-    if not header:
-        return frames
-    size = len(frames) // count
-    return [Ext(_ARRAY, header + frames[start : start + size]) for start in range(0, len(frames), size)]
+            before_each = struct.pack(">BIb", _EXT_32, len(header) + frames[0].nbytes, _ARRAY) + header
+            return Raw(before_each.join([struct.pack(">BI", _ARRAY_32, len(frames)), *frames]))
+    return None
 
 
 @lru_cache(maxsize=256)

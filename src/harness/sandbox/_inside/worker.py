@@ -24,7 +24,7 @@ from typing import Any
 import msgspec
 
 from . import compiled, observation
-from .observation import Obs, PackedObs, as_lists, split_frames
+from .observation import Obs, PackedObs, as_lists
 
 RESULT, CRASH, OUT_OF_MEMORY, NOT_PLAIN = b"r", b"c", b"m", b"p"
 METHODS = ("act", "act_batch")
@@ -169,12 +169,12 @@ def _write_all(answers: int, message: bytes, sent: int = 0) -> None:
         sent += os.write(answers, memoryview(message)[sent:])
 
 
-def _batch(kind: type[Obs], header: bytes, frames: Any, *columns: list[Any]) -> list[Obs]:
+def _batch(kind: type[Obs], is_packed: bool, *columns: list[Any]) -> list[Obs]:
     """Return the observations of a batch, which crosses with a list for each field."""
-    frames, kind = split_frames(header, frames, len(columns[0])), PackedObs if header else kind
+    kind = PackedObs if is_packed else kind
     return [
         kind(frame=frame, reward=reward, is_done=False, available_actions=actions, info=info, episode=episode)
-        for frame, reward, actions, info, episode in zip(frames, *columns, strict=True)
+        for frame, reward, actions, info, episode in zip(*columns, strict=True)
     ]
 
 
