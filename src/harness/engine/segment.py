@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from numpy import ndarray
+
 from harness.engine.episode import Episode
 from harness.engine.poll import Polled
 from harness.engine.worker import PENDING, Fault, ForkServer, Worker, WorkerResult
@@ -74,7 +76,10 @@ class Segment:
             raise Fault("crash", "This controller has no act_batch.")
         for episode in self.playing:
             while True:
-                if (answer := worker.ask("act", episode.observe(arrays=True))) is PENDING:
+                obs = episode.observe(arrays=True)
+                if type(frame := obs["frame"]) is ndarray:
+                    obs["frame"] = worker.pack(frame)
+                if (answer := worker.ask("act", obs)) is PENDING:
                     answer = yield from worker.await_answer()
                 if not self._apply(episode, answer):
                     break

@@ -254,8 +254,7 @@ class Worker:
         self._largest_answer = LARGEST_ANSWER + 2 * compiled.LARGEST * job["is_trial"]
         self.compiled = b""
         """What a trial worker compiled as it loaded."""
-        self._encode = msgspec.msgpack.Encoder(enc_hook=self._pack).encode
-        self._encode_arrays = msgspec.msgpack.Encoder(enc_hook=pack).encode
+        self._encode = msgspec.msgpack.Encoder(enc_hook=self.pack).encode
         self._has_arrays, self._pipe_size = False, _USUAL_PIPE
         self._seconds = math.inf
         self._overhead_claimed = self._overhead_possible = 0
@@ -310,9 +309,9 @@ class Worker:
             self._turn_ends = 0.0
         return self._read_answer()
 
-    def _pack(self, array: Any) -> Any:
-        """Note that frames hold arrays, and leave later calls to an encoder that need not."""
-        self._encode, self._has_arrays = self._encode_arrays, True
+    def pack(self, array: Any) -> Any:
+        """Pack an array for a call. The encoder does so too, but takes twice as long to find that it must."""
+        self._has_arrays = True
         return pack(array)
 
     def _overhead(self) -> int:

@@ -126,14 +126,18 @@ def test_only_a_quick_controller_is_pinned_and_the_harness_is_let_go(
 
 
 @pytest.mark.slow
-def test_a_harness_with_time_to_spare_opens_a_lane_for_each_core_and_starts_no_process(lab, monkeypatch, started):
+@pytest.mark.parametrize(("quick_seconds", "count"), [(1, 5), (0, 6)], ids=["quick", "slow"])
+def test_a_harness_with_time_to_spare_opens_a_lane_for_each_core_and_starts_no_process(
+    lab, monkeypatch, started, quick_seconds, count
+):
+    monkeypatch.setattr(lanes, "QUICK_SECONDS", quick_seconds)
     opened, start = [], lanes.Lane.__init__
     monkeypatch.setattr(lanes.Lane, "__init__", lambda *given: opened.append(start(*given)))
     monkeypatch.setattr(lanes, "core_count", lambda: 5)
     monkeypatch.setattr(lanes, "memory_mb", lambda: 1 << 20)
     monkeypatch.setattr(lanes.Lanes, "_has_time_to_spare", lambda self, idle_seconds: True)
     lab.score(controller("time.sleep(0.1); return 0"), "controller.max_moves=1", "controller.workers=null")
-    assert (len(opened), started) == (6, [])
+    assert (len(opened), started) == (count, [])
 
 
 @pytest.mark.slow
