@@ -148,10 +148,11 @@ class Lanes:
                     self._taking_turns.append({self._lanes[number] for number in self._lanes_of(index)})
                 with suppress(OSError):  # Its lanes notice if it has ended.
                     process.channels[0].send(core)
-        # A quick controller keeps a core busy with one lane, and a second there would only empty its caches.
-        is_full = self.first.is_quick and not self._player.settings.workers and len(self._lanes) >= self._cores
-        if has_time_to_spare and not self._starting and not is_full:
+        if has_time_to_spare and not self._starting:
             unopened = [number for number in range(self._most_in_the_harness) if number not in self._lanes]
+            if self.first.is_quick and not self._player.settings.workers:
+                # It keeps a core busy with one lane, and a second there would only empty the caches.
+                del unopened[max(0, self._cores - len(self._lanes)) :]
             yield from map(self._open, unopened[: len(self._lanes)])
 
     def _has_time_to_spare(self, idle_seconds: float) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from importlib.util import MAGIC_NUMBER
+from io import FileIO
 from pathlib import Path
 
 from harness.errors import SandboxError
@@ -81,13 +82,12 @@ class Bubblewrap(Backend):
         return explain_refusal(complaint)
 
     def prepare(self, policy: Policy, cleanup: ExitStack) -> Launch:
-        descriptors: list[int] = []
+        files: list[FileIO] = []
 
         def passed(content: bytes) -> str:
-            descriptors.append(os.memfd_create("sandbox"))
-            cleanup.callback(os.close, descriptors[-1])
-            os.pwrite(descriptors[-1], content, 0)
-            return str(descriptors[-1])
+            files.append(file := cleanup.enter_context(FileIO(os.memfd_create("sandbox"))))
+            os.pwrite(file.fileno(), content, 0)
+            return str(file.fileno())
 
         is_agent, user = policy.role == "agent", spare_user_id()
         if user is not None and is_agent:
@@ -124,7 +124,7 @@ class Bubblewrap(Backend):
         temporary = sorted(_TEMPORARY, key=lambda folder: any(str(s.parent) == folder for s in shields))
         return Launch(
             command,
-            descriptors,
+            files,
             _KEEPER_PATH,
             _FOLDERS[policy.role],
             temporary,

@@ -35,7 +35,7 @@ class Unconfined(Backend):
             folder = shutil.copytree(folder, scratch / "controller")
         return Launch(
             wrapper=[],
-            descriptors=[],
+            files=[],
             keeper_path=str(INSIDE_PACKAGE.parent),
             folder=str(folder),
             temporary=[str(scratch / "tmp")],

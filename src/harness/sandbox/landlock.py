@@ -5,6 +5,7 @@ import stat
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -79,8 +80,7 @@ class Landlock(Backend):
             ]
         # The keeper watches its jobs through /proc. CUDA names its threads there.
         in_proc = READ | (OVERWRITE if policy.gpu else 0)
-        ruleset = kernel.ruleset(self.abi, [*rules, ("/proc", in_proc)])
-        cleanup.callback(os.close, ruleset)
+        ruleset = cleanup.enter_context(FileIO(kernel.ruleset(self.abi, [*rules, ("/proc", in_proc)])))
 
         # Layers intersect, so a job's own needs only to leave out /proc, where the warden opens files for it.
         tops = {"/" + path.parts[1] for path, _ in rules} - {"/proc"}
@@ -92,7 +92,7 @@ class Landlock(Backend):
         ]
         ward = {
             "abi": self.abi,
-            "ruleset": ruleset,
+            "ruleset": ruleset.fileno(),
             "filters": [one.hex() for one in filters],
             "job_rules": [(top, OWN | DEVICE) for top in sorted(tops)],
             "job_in_proc": in_proc,
@@ -109,7 +109,7 @@ class Landlock(Backend):
         }
         return Launch(
             wrapper=[],
-            descriptors=[ruleset],
+            files=[ruleset],
             keeper_path=str(INSIDE_PACKAGE.parent),
             folder=str(folder),
             temporary=[str(temporary), str(shared_memory)],

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from io import FileIO
 from pathlib import Path
 from typing import Any, Literal
 
@@ -55,7 +56,8 @@ class Launch:
 
     wrapper: Sequence[str]
     """The command line up to the Python interpreter."""
-    descriptors: Sequence[int]
+    files: Sequence[FileIO]
+    """What the keeper's process inherits. The harness closes them as soon as it has started."""
     keeper_path: str
     folder: str
     temporary: Sequence[str]

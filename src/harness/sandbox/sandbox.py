@@ -91,9 +91,11 @@ class Sandbox:
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.PIPE,
-                    pass_fds=[theirs.fileno(), *launch.descriptors],
+                    pass_fds=[theirs.fileno(), *(file.fileno() for file in launch.files)],
                     start_new_session=True,
                 )
+            for file in launch.files:
+                file.close()
             self._cleanup = cleanup.pop_all()
         self.order(
             namespaces=bool(backend.name) and not launch.ward,

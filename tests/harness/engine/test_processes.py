@@ -114,6 +114,10 @@ def test_only_a_quick_controller_is_pinned_and_the_harness_is_let_go(
     two = set(sorted(ours)[:2])
     after, close = [], lanes.Lanes.close
     monkeypatch.setattr(lanes.Lanes, "close", lambda self: after.append(close(self) or os.sched_getaffinity(0)))
+    sharing, next_batch = set(), lanes.Lanes.next_batch
+    monkeypatch.setattr(
+        lanes.Lanes, "next_batch", lambda self, *given: sharing.update(*self._taking_turns) or next_batch(self, *given)
+    )
     os.sched_setaffinity(0, two)
     try:
         run = lab.score(source, f"problem.data={data}", "controller.max_moves=1", "controller.workers=null")
@@ -123,6 +127,7 @@ def test_only_a_quick_controller_is_pinned_and_the_harness_is_let_go(
     last = [row["notes"][0][1] for row in run.rows()[-15:]]
     assert {len(cores) for cores in last} == {cores_seen}
     assert after == [two]
+    assert len(sharing) == (2 if quick_seconds else 0)
 
 
 @pytest.mark.slow
@@ -132,11 +137,17 @@ def test_a_harness_with_time_to_spare_opens_a_lane_for_each_core_and_starts_no_p
 ):
     monkeypatch.setattr(lanes, "QUICK_SECONDS", quick_seconds)
     opened, start = [], lanes.Lane.__init__
-    monkeypatch.setattr(lanes.Lane, "__init__", lambda *given: opened.append(start(*given)))
+
+    def open_with_known_pace(lane, player):
+        opened.append(start(lane, player))
+        lane.is_quick = bool(quick_seconds)
+
+    monkeypatch.setattr(lanes.Lane, "__init__", open_with_known_pace)
     monkeypatch.setattr(lanes, "core_count", lambda: 5)
     monkeypatch.setattr(lanes, "memory_mb", lambda: 1 << 20)
     monkeypatch.setattr(lanes.Lanes, "_has_time_to_spare", lambda self, idle_seconds: True)
-    lab.score(controller("time.sleep(0.1); return 0"), "controller.max_moves=1", "controller.workers=null")
+    settings = "controller.max_moves=1", "controller.n_episodes=24", "controller.workers=null"
+    lab.score(controller("time.sleep(0.1); return 0"), *settings)
     assert (len(opened), started) == (count, [])
 
 

@@ -199,6 +199,20 @@ def test_a_sandbox_outlives_the_thread_that_started_it(lab):
         assert sandbox.await_report().status == 7
 
 
+def test_a_running_sandbox_holds_few_of_the_harnesses_open_files(lab):
+    lab.folder.chmod(0o755)
+    backend, before = confining_backend(), len(os.listdir("/proc/self/fd"))
+    with Sandbox(backend, Policy("controller", lab.folder, ResourceLimits(64, 4, 1))) as sandbox:
+        sandbox.await_ready()
+        assert len(os.listdir("/proc/self/fd")) <= before + 4
+
+
+def test_a_controllers_own_json_module_is_not_hidden_by_the_keepers(lab):
+    lab.write("own/json.py", "MOVE = 3")
+    source = lab.write("own/solution.py", controller("from json import MOVE; return MOVE"))
+    assert "crash" not in lab.score(source.parent, "controller.max_moves=1").outcomes()
+
+
 def test_the_keepers_bytecode_is_used_and_names_no_path_of_the_machine(lab):
     lab.folder.chmod(0o755)
     if (backend := confining_backend()).name != "bubblewrap":

@@ -10,7 +10,6 @@ A keeper of commands needs only the standard library, which halves the time that
 
 import ctypes
 import gc
-import json
 import marshal
 import os
 import resource
@@ -19,6 +18,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -51,9 +51,16 @@ class Keeper:
         self._job_handlers: dict[int, Any] = {}
         self._folders: list[TemporaryFolder | Ward]
         if self._setup["warm"] is not None:  # Now, since Landlock will hide this package.
+            from msgspec.json import encode
+
             from . import compiled, worker
 
             self._compiled, self._worker = compiled, worker
+            self._encode: Callable[[object], bytes] = encode
+        else:  # Workers must not inherit this module, which would hide a controller's own of that name.
+            import json
+
+            self._encode = lambda message: json.dumps(message).encode()
         if self._setup["ward"]:
             from . import warden
 
@@ -98,7 +105,7 @@ class Keeper:
         return marshal.loads(_inbox), memoryview(attached[0][2]).cast("i").tolist() if attached else []
 
     def _send(self, message: dict[str, Any]) -> None:
-        self._control.send(json.dumps(message).encode())
+        self._control.send(self._encode(message))
 
     def _run(self, job: dict[str, Any], descriptors: list[int]) -> dict[str, Any]:
         relay = None

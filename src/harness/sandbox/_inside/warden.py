@@ -4,7 +4,7 @@ It answers a job's trapped calls and looks after the temporary folders. When the
 whatever reason, it ends all that is left. If it goes itself, the keeper does.
 """
 
-import json
+import marshal
 import os
 import select
 import signal
@@ -79,7 +79,7 @@ class Ward:
         self._channel.send(question)
         if not (answer := self._channel.recv(1 << 14)):
             raise ConnectionResetError
-        return json.loads(answer)
+        return marshal.loads(answer)
 
 
 class _Warden:
@@ -118,7 +118,7 @@ class _Warden:
                         self._proxy.speed_up(listeners[0])
                         poller.register(listeners[0], select.POLLIN)
                     else:
-                        channel.send(json.dumps(self._answer(question)).encode())
+                        channel.send(marshal.dumps(self._answer(question)))
                 elif events & select.POLLIN:
                     self._proxy.answer(descriptor)
                 elif events & select.POLLHUP:
