@@ -23,8 +23,9 @@ def describe() -> dict[str, str]:
         with suppress(PackageNotFoundError):
             versions.append(f"{package} {version(package)}")
     sandbox = _said("bwrap", "--version") or "no bubblewrap"
+    cores = len(os.sched_getaffinity(0))
     return {
-        "Processor": f"{len(os.sched_getaffinity(0))} cores of {model} ({platform.machine()}){kind}",
+        "Processor": f"{cores} core{'s' * (cores > 1)} of {model} ({platform.machine()}){kind}",
         "Memory": f"{memory:.0f} GB",
         "System": f"{system}, Linux {platform.release().split('-')[0]}, {sandbox}",
         "Versions": ", ".join(versions),
