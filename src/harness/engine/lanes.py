@@ -4,7 +4,7 @@ A lane is one sandbox with the games that it plays. A score begins with one, in 
 the harness has time to spare. Only a long score whose rules keep the harness busy starts engine processes. The other
 lanes then open in those, and the harness's own follow between two batches.
 
-Where a quick controller has a process on every core, each is pinned to its core, with its sandboxes. Left alone, the
+Where a quick controller has a process on every core, each is pinned to its core, with one sandbox. Left alone, the
 scheduler keeps parting a worker from its rules, and a step then waits for the other core to wake.
 """
 

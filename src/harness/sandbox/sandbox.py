@@ -125,12 +125,13 @@ class Sandbox:
         return self.control.fileno() < 0
 
     def order(self, descriptors: Sequence[int] = (), **message: Any) -> None:
+        data = marshal.dumps(msgspec.to_builtins(message))
         # A keeper that has gone is noticed, and explained, when its answer is awaited.
         with suppress(ConnectionError):
             if descriptors:
-                socket.send_fds(self.control, [marshal.dumps(msgspec.to_builtins(message))], descriptors)
+                socket.send_fds(self.control, [data], descriptors)
             else:
-                self.control.send(marshal.dumps(msgspec.to_builtins(message)))
+                self.control.send(data)
 
     def await_ready(self) -> None:
         if not self._receive():
